@@ -1,0 +1,169 @@
+//! The three settings in which the daemon starts with no flags.
+
+use nix::sys::signal::{SIGKILL, SIGTERM};
+use serde_json::json;
+
+use crate::harness::*;
+
+/// Stops the units and removes the files that a test leaves.
+struct Machine;
+
+impl Machine {
+    fn take() -> Self {
+        assert!(
+            std::path::Path::new("/etc/resizelet-guest").exists(),
+            "this test changes the machine, so it needs a guest"
+        );
+        Self
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        shell(
+            "systemctl stop test-daemon resizelet-workloads resizelet-keeper 2>/dev/null || true
+             rm -rf /var/lib/resizelet /run/resizelet /run/systemd/system/user@.service.d",
+        );
+    }
+}
+
+/// Runs and resizes `web`, and returns it.
+fn first_steps(ctl: &Ctl) -> PodJson {
+    let web = ctl.run("web --cpu 500m --memory 128Mi -- sleep infinity");
+    ctl.ok("resize web --cpu 2 --memory 256Mi");
+    assert_undisturbed(&web);
+    web
+}
+
+#[track_caller]
+fn assert_undisturbed(web: &PodJson) {
+    let cgroup = Cgroup::of_process(web.pid());
+    assert_eq!((&*cgroup.read("cpu.max"), cgroup.mebibytes("memory.max")), ("200000 100000", 256));
+}
+
+#[test]
+fn as_root_under_systemd_workloads_get_a_unit_of_their_own() {
+    let _machine = Machine::take();
+    let ctl = Ctl("resizectl".into());
+    let start = || {
+        shell(
+            "systemd-run --quiet --collect --service-type=notify --unit test-daemon \"$(command -v resizelet)\"",
+        )
+    };
+    start();
+    let web = first_steps(&ctl);
+    assert!(
+        web.cgroup().path().starts_with("/sys/fs/cgroup/system.slice/resizelet-workloads.service/resizelet/")
+    );
+
+    for disturbance in [
+        "systemctl restart test-daemon",
+        "systemctl daemon-reload",
+        "systemctl set-property --runtime resizelet-workloads CPUWeight=200",
+        "systemctl kill --signal KILL --kill-whom main resizelet-workloads",
+        "systemctl kill --signal KILL resizelet-keeper",
+    ] {
+        shell(disturbance);
+        ctl.ok("run other -- true");
+        ctl.ok("delete pod other");
+        assert_undisturbed(&web);
+    }
+    shell("systemctl kill --signal KILL test-daemon");
+    eventually("the unit is gone", || {
+        shell("systemctl show --value --property LoadState test-daemon") == "not-found"
+    });
+    start();
+    assert_eq!(ctl.pod("web").pid(), web.pid());
+}
+
+#[test]
+fn pods_come_back_after_their_unit_was_stopped() {
+    let _machine = Machine::take();
+    let ctl = Ctl("resizectl".into());
+    let mut daemon = Daemon::start("exec resizelet");
+    let first = ctl.run("web --cpu 500m --restart Always -- sleep infinity");
+    daemon.stop(SIGTERM);
+    shell("systemctl stop resizelet-workloads");
+    assert!(!is_alive(first.pid()));
+
+    let _daemon = Daemon::start("exec resizelet");
+    let second = ctl.pod_when("web", "it runs again", |pod| pod.container()["restartCount"] == 1);
+    assert_eq!(Cgroup::of_process(second.pid()).read("cpu.max"), "50000 100000");
+}
+
+#[test]
+fn as_a_user_it_goes_through_the_users_manager() {
+    let _machine = Machine::take();
+    shell("useradd --create-home --uid 1500 tester");
+    let as_user = "exec setpriv --reuid 1500 --regid 1500 --init-groups env HOME=/home/tester XDG_RUNTIME_DIR=/run/user/1500";
+    let daemon = format!("{as_user} resizelet");
+    assert_mentions(&Daemon::refused(&daemon), &["/run/user/1500", "--socket"]);
+
+    let delegate = |controllers| {
+        shell(&format!(
+            "mkdir -p /run/systemd/system/user@.service.d
+             printf '[Service]\\nDelegate=\\nDelegate={controllers}\\n' >/run/systemd/system/user@.service.d/test.conf
+             systemctl daemon-reload
+             loginctl enable-linger tester
+             systemctl restart user@1500"
+        ))
+    };
+    delegate("memory pids");
+    assert_mentions(&Daemon::refused(&daemon), &["the cpu controller is not available", "user@.service"]);
+
+    delegate("cpu memory pids");
+    let mut running = Daemon::start(&daemon);
+    let ctl = Ctl(format!("{as_user} resizectl"));
+    let web = first_steps(&ctl);
+    assert!(web.cgroup().path().contains("/user@1500.service/"));
+    assert_mentions(&ctl.exits(2, "run other --user root -- true"), &["cannot run as user 0"]);
+    running.stop(SIGKILL);
+    let _running = Daemon::start(&daemon);
+    assert_eq!(ctl.pod("web").pid(), web.pid());
+    ctl.ok("delete pod web");
+    shell("test -f /home/tester/.local/state/resizelet/state.db; loginctl disable-linger tester");
+}
+
+#[test]
+fn without_systemd_it_makes_way_in_its_own_cgroup() {
+    let _machine = Machine::take();
+    // As a container runtime would set it up, in either cgroup namespace.
+    for (namespace, remount) in
+        [("", ""), ("--cgroup", "umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup;")]
+    {
+        let container = Cgroup::fresh();
+        container.write("memory.max", "512M");
+        let mut init = std::process::Command::new("sh")
+            .arg("-ec")
+            .arg(format!(
+                "echo 0 >{}/cgroup.procs; exec unshare --mount {namespace} sh -ec \
+                 '{remount} mount -t tmpfs none /run; mount -t tmpfs none /var/lib; exec sleep infinity'",
+                container.path()
+            ))
+            .spawn()
+            .unwrap();
+        let pid = init.id().cast_signed();
+        eventually("the container is set up", || {
+            std::fs::read_to_string(format!("/proc/{pid}/comm")).unwrap() == "sleep\n"
+        });
+        let enter = || {
+            format!(
+                "echo 0 >{}/cgroup.procs; exec nsenter --target {pid} --mount {namespace}",
+                Cgroup::of_process(pid).path()
+            )
+        };
+
+        let mut daemon = Daemon::start(&format!("{} resizelet", enter()));
+        let ctl = Ctl(format!("{} resizectl", enter()));
+        let web = first_steps(&ctl);
+        assert_eq!(ctl.get("node")["items"][0]["status"]["capacity"]["memory"], json!("512Mi"));
+        assert!(Cgroup::of_process(web.pid()).0.starts_with(container.child("resizelet").0));
+
+        daemon.stop(SIGKILL);
+        let daemon = Daemon::start(&format!("{} resizelet", enter()));
+        assert_eq!(ctl.pod("web").pid(), web.pid());
+        drop(daemon);
+        container.kill();
+        init.wait().unwrap();
+    }
+}

@@ -1,0 +1,133 @@
+//! Carries out a plan: writes each file in order, reads it back, and checks every memory decrease.
+//!
+//! Everything here may block, so it runs on worker threads, one plan at a time for each pod.
+
+mod shrink;
+mod tiers;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::cgroup::{self, Cgroup};
+use crate::model::{File, FileValues, Hold, Obstacle, PerLevel, PodSpec, PodValues, Resource, Value};
+use crate::node::{Plan, PlanEnd, PlanReport, Write};
+use shrink::Verdict;
+
+pub use tiers::Tiers;
+
+/// The open cgroups of one pod. A later pod of the same name has others.
+pub type PodCgroups = PerLevel<Box<dyn Cgroup>>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Cgroup(#[from] cgroup::Error),
+    #[error("{file} reads back as {found} after {written} was written to it; something else is changing it")]
+    ReadBack { file: File, written: Value, found: Value },
+}
+
+pub fn observe(cgroups: &PodCgroups) -> Result<PodValues, cgroup::Error> {
+    cgroups.try_map(|cgroup| {
+        let mut values = FileValues::default();
+        for file in File::ALL {
+            values[file] = cgroup.read(file)?;
+        }
+        Ok(values)
+    })
+}
+
+/// Runs `plan` until it is done, fails or is cancelled. A held memory decrease stops the rest of
+/// the memory writes, and the CPU writes still go ahead.
+pub fn run(plan: &Plan, spec: &PodSpec, cgroups: &PodCgroups, cancelled: &AtomicBool) -> PlanReport {
+    let mut runner = Runner { spec, cgroups, cancelled, actual: plan.from.clone(), holds: Vec::new() };
+    let end = match runner.run(plan) {
+        Err(error) => PlanEnd::Blocked(Obstacle::Failed(error.to_string())),
+        Ok(()) if runner.is_cancelled() => PlanEnd::Cancelled,
+        Ok(()) if runner.holds.is_empty() => PlanEnd::Done,
+        Ok(()) => PlanEnd::Blocked(Obstacle::Held(runner.holds)),
+    };
+    PlanReport { actual: runner.actual, end }
+}
+
+struct Runner<'a> {
+    spec: &'a PodSpec,
+    cgroups: &'a PodCgroups,
+    cancelled: &'a AtomicBool,
+    actual: PodValues,
+    holds: Vec<Hold>,
+}
+
+impl Runner<'_> {
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Acquire)
+    }
+
+    fn run(&mut self, plan: &Plan) -> Result<(), Error> {
+        self.look_ahead(plan)?;
+        for write in &plan.writes {
+            if self.holds.is_empty() || write.file.resource() == Resource::Cpu {
+                self.write(write)?;
+            }
+        }
+        if self.holds.is_empty() && !self.is_cancelled() {
+            for &(container, score) in &plan.oom_scores {
+                self.cgroups.containers[container].set_oom_score_adj(score)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Finds the decreases that cannot fit, before any memory file is touched or any cache dropped.
+    fn look_ahead(&mut self, plan: &Plan) -> Result<(), Error> {
+        // Backwards, so that a cgroup is reported for its `memory.max` rather than its `memory.high`.
+        let mut held_levels = Vec::new();
+        for write in plan.writes.iter().rev().filter(|write| write.file.caps_memory() && write.lowers()) {
+            let Some(limit) = write.to.number().filter(|_| !held_levels.contains(&write.level)) else {
+                continue;
+            };
+            let verdict = shrink::could_fit(&*self.cgroups[write.level], limit)?;
+            if self.is_held(write, limit, verdict) {
+                held_levels.push(write.level);
+            }
+        }
+        // A pod whose container is over its limit is usually over too, which adds nothing.
+        if self.holds.iter().any(|hold| hold.container.is_some()) {
+            self.holds.retain(|hold| hold.container.is_some());
+        }
+        self.holds.reverse();
+        Ok(())
+    }
+
+    fn write(&mut self, write: &Write) -> Result<(), Error> {
+        let cgroup = &*self.cgroups[write.level];
+        // Someone may have raised a limit behind our back, which turns a planned increase into a
+        // decrease. So the file decides whether to check, not the plan.
+        if let Some(limit) = write.to.number().filter(|_| write.file.caps_memory())
+            && write.to < cgroup.read(write.file)?
+        {
+            let verdict = shrink::make_room(cgroup, limit, || self.is_cancelled())?;
+            if self.is_held(write, limit, verdict) {
+                return Ok(());
+            }
+        }
+        if !self.is_cancelled() {
+            write_and_read_back(cgroup, write.file, write.to)?;
+            self.actual[write.level][write.file] = write.to;
+        }
+        Ok(())
+    }
+
+    fn is_held(&mut self, write: &Write, limit: u64, verdict: Verdict) -> bool {
+        let Verdict::Hold { usage, frozen } = verdict else { return false };
+        let container = self.spec.container_name(write.level).map(str::to_owned);
+        self.holds.push(Hold { container, file: write.file.to_string(), limit, usage, frozen });
+        true
+    }
+}
+
+fn write_and_read_back(cgroup: &dyn Cgroup, file: File, value: Value) -> Result<(), Error> {
+    cgroup.write(file, value)?;
+    match cgroup.read(file)? {
+        found if found == value => Ok(()),
+        found => Err(Error::ReadBack { file, written: value, found }),
+    }
+}

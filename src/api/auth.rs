@@ -1,0 +1,22 @@
+//! Who may call. The socket's mode keeps others out too, but a mode can be changed.
+
+use nix::unistd::geteuid;
+use tonic::transport::server::UdsConnectInfo;
+use tonic::{Request, Status};
+
+use crate::model::Credentials;
+
+pub fn caller<T>(request: &Request<T>) -> Result<Credentials, Status> {
+    let peer = request.extensions().get::<UdsConnectInfo>().and_then(|connection| connection.peer_cred);
+    let peer = peer.ok_or_else(|| Status::permission_denied("the caller's identity is not known"))?;
+    Ok(Credentials { uid: peer.uid(), gid: peer.gid() })
+}
+
+pub fn authorize(request: Request<()>) -> Result<Request<()>, Status> {
+    match caller(&request)?.uid {
+        uid if uid == 0 || uid == geteuid().as_raw() => Ok(request),
+        uid => Err(Status::permission_denied(format!(
+            "user {uid} may not use this resizelet; only its own user and root may"
+        ))),
+    }
+}

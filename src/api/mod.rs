@@ -1,0 +1,62 @@
+//! The gRPC services. They convert, authorize and forward, and hold no state.
+
+mod auth;
+mod errors;
+mod present;
+mod service;
+mod socket;
+mod watch;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use tokio_stream::wrappers::UnixListenerStream;
+use tonic::service::InterceptorLayer;
+use tonic::transport::Server;
+use tonic_reflection::server::Builder as Reflection;
+
+use crate::daemon::{Handle, Host};
+use crate::v1::resizelet_service_server::ResizeletServiceServer;
+use service::Service;
+
+pub use socket::Socket;
+
+const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error("cannot serve on the socket: {0}")]
+    Io(#[from] std::io::Error),
+    #[error("cannot serve gRPC: {0}")]
+    Transport(#[from] tonic::transport::Error),
+    #[error("cannot serve gRPC reflection: {0}")]
+    Reflection(#[from] tonic_reflection::server::Error),
+}
+
+/// Serves until `shutdown` completes and the calls under way have ended.
+pub async fn serve(
+    socket: &Socket,
+    daemon: Handle,
+    host: Arc<dyn Host>,
+    node_name: String,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), ServeError> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<ResizeletServiceServer<Service>>().await;
+    let reflection = || {
+        Reflection::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Server::builder()
+        .layer(InterceptorLayer::new(auth::authorize))
+        .add_service(ResizeletServiceServer::new(Service { daemon, host, node_name }))
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?)
+        .serve_with_incoming_shutdown(UnixListenerStream::new(socket.listener()?), shutdown)
+        .await?;
+    Ok(())
+}

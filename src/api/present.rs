@@ -1,0 +1,241 @@
+//! The node's state as the API shows it.
+
+use std::path::Path;
+
+use jiff::Timestamp;
+
+use crate::cgroup::{container_path, pod_path};
+use crate::daemon::Effect;
+use crate::model::{
+    Bound, ContainerState, CpuStat, Difference, Event, Exit, MemoryUsage, Misfit, Obstacle, Outcome, Phase,
+    Pod, PodKey, QosClass, Role, Uid,
+};
+use crate::v1::{self, container_state::State};
+use crate::wire::{pod_level, time_to_wire};
+
+pub fn pod(pod: &Pod, root: &Path) -> v1::Pod {
+    let metadata = v1::PodMetadata {
+        namespace: pod.key.namespace.clone(),
+        name: pod.key.name.clone(),
+        labels: pod.labels.clone(),
+        annotations: pod.annotations.clone(),
+        uid: pod.uid.to_string(),
+        generation: pod.generation,
+        create_time: Some(time_to_wire(pod.created_at)),
+        delete_time: pod.deletion.as_ref().map(|deletion| time_to_wire(deletion.at)),
+    };
+    v1::Pod {
+        metadata: Some(metadata),
+        spec: Some(pod.spec.to_wire(&pod.desired)),
+        status: Some(status(pod, root)),
+    }
+}
+
+fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
+    let mut init_container_statuses: Vec<_> =
+        (0..pod.containers.len()).map(|index| container_status(pod, index, root)).collect();
+    let container_statuses =
+        init_container_statuses.split_off(pod.containers.len() - pod.spec.indices_of(Role::App).count());
+    let phase = match pod.phase() {
+        Phase::Pending => v1::Phase::Pending,
+        Phase::Running => v1::Phase::Running,
+        Phase::Succeeded => v1::Phase::Succeeded,
+        Phase::Failed => v1::Phase::Failed,
+    };
+    let qos_class = match pod.qos {
+        QosClass::Guaranteed => v1::QosClass::Guaranteed,
+        QosClass::Burstable => v1::QosClass::Burstable,
+        QosClass::BestEffort => v1::QosClass::BestEffort,
+    };
+    v1::PodStatus {
+        phase: phase.into(),
+        qos_class: qos_class.into(),
+        observed_generation: pod.generation,
+        conditions: conditions(pod),
+        container_statuses,
+        init_container_statuses,
+        cgroup_path: pod_path(root, pod).display().to_string(),
+        charged: Some(pod.charged.into()),
+        allocated: pod_level(pod.allocated.pod),
+        actual: pod_level(pod.actuated.pod),
+        start_time: pod.started_at.map(time_to_wire),
+        resize: Some(verdict(&pod.outcome())),
+    }
+}
+
+fn conditions(pod: &Pod) -> Vec<v1::Condition> {
+    let condition = |kind: &str, status, observed_generation, since| v1::Condition {
+        r#type: kind.to_owned(),
+        status,
+        observed_generation,
+        last_transition_time: Some(time_to_wire(since)),
+        ..Default::default()
+    };
+    let mut conditions = Vec::new();
+    if let Some(pending) = &pod.pending {
+        conditions.push(v1::Condition {
+            reason: if pending.misfit.is_deferred() { "Deferred" } else { "Infeasible" }.to_owned(),
+            message: pending.misfit.to_string(),
+            ..condition("PodResizePending", true, pending.generation, pending.since)
+        });
+    }
+    if let Some(in_progress) = &pod.in_progress {
+        let (reason, message) =
+            pod.obstacle().map(|obstacle| ("Error".to_owned(), obstacle.to_string())).unwrap_or_default();
+        conditions.push(v1::Condition {
+            reason,
+            message,
+            ..condition("PodResizeInProgress", true, in_progress.generation, in_progress.since)
+        });
+    }
+    let is_init = |index: usize| pod.spec.containers[index].role == Role::Init;
+    conditions.push(condition(
+        "Initialized",
+        pod.awaited_init().is_none(),
+        pod.generation,
+        last_change(pod, is_init),
+    ));
+    for kind in ["Ready", "ContainersReady"] {
+        conditions.push(condition(kind, pod.is_ready(), pod.generation, last_change(pod, |_| true)));
+    }
+    conditions
+}
+
+/// When one of the chosen containers last started or ended.
+fn last_change(pod: &Pod, chosen: impl Fn(usize) -> bool) -> Timestamp {
+    let changes =
+        pod.containers.iter().enumerate().filter(|&(index, _)| chosen(index)).filter_map(|(_, status)| {
+            match &status.state {
+                ContainerState::Running { since, .. } => Some(*since),
+                ContainerState::Terminated(exit) => Some(exit.finished_at),
+                ContainerState::Waiting => status.last_exit.as_ref().map(|exit| exit.finished_at),
+            }
+        });
+    changes.max().unwrap_or(pod.created_at)
+}
+
+fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus {
+    let (spec, status) = (&pod.spec.containers[index], &pod.containers[index]);
+    let state = match &status.state {
+        ContainerState::Waiting => {
+            let reason = match pod.awaited_init() {
+                _ if status.crashes > 1 => "CrashLoopBackOff",
+                Some(awaited) if awaited < index => "PodInitializing",
+                _ => "ContainerCreating",
+            };
+            State::Waiting(v1::ContainerWaiting { reason: reason.to_owned() })
+        }
+        ContainerState::Running { since, process, .. } => State::Running(v1::ContainerRunning {
+            start_time: Some(time_to_wire(*since)),
+            pid: process.as_ref().map(|process| process.pid),
+        }),
+        ContainerState::Terminated(exit) => State::Terminated(terminated(exit)),
+    };
+    v1::ContainerStatus {
+        name: spec.name.clone(),
+        container_id: match status.runs {
+            0 => String::new(),
+            run => format!("resizelet://{}-{}-{run}", pod.uid, spec.name),
+        },
+        state: Some(v1::ContainerState { state: Some(state) }),
+        last_termination: status.last_exit.as_ref().map(terminated),
+        restart_count: status.runs.saturating_sub(1),
+        ready: if spec.role == Role::Init {
+            status.final_exit_code() == Some(0)
+        } else {
+            status.is_running()
+        },
+        allocated: Some(pod.allocated.containers[index].into()),
+        actual: Some(pod.actuated.containers[index].into()),
+        cgroup_path: container_path(root, pod, index).display().to_string(),
+        usage: None,
+    }
+}
+
+fn terminated(exit: &Exit) -> v1::ContainerTerminated {
+    v1::ContainerTerminated {
+        exit_code: exit.code,
+        reason: format!("{:?}", exit.reason),
+        message: exit.message.clone(),
+        start_time: Some(time_to_wire(exit.started_at)),
+        finish_time: Some(time_to_wire(exit.finished_at)),
+    }
+}
+
+pub fn usage((memory, cpu): (MemoryUsage, CpuStat)) -> v1::Usage {
+    v1::Usage {
+        memory_bytes: memory.total,
+        pinned_memory_bytes: memory.pinned(),
+        cpu_micros: cpu.used_micros,
+        cpu_periods: cpu.periods,
+        cpu_throttled_periods: cpu.throttled_periods,
+        cpu_throttled_micros: cpu.throttled_micros,
+    }
+}
+
+pub fn verdict(outcome: &Outcome) -> v1::Verdict {
+    let (kind, message) = match outcome {
+        Outcome::Applied => (v1::Outcome::Applied, String::new()),
+        Outcome::InProgress(None) => (v1::Outcome::InProgress, "it is still being applied".to_owned()),
+        Outcome::InProgress(Some(obstacle)) => (v1::Outcome::InProgress, obstacle.to_string()),
+        Outcome::NotAdmitted(misfit @ Misfit::Deferred(_)) => (v1::Outcome::Deferred, misfit.to_string()),
+        Outcome::NotAdmitted(misfit) => (v1::Outcome::Infeasible, misfit.to_string()),
+        Outcome::Superseded => (v1::Outcome::Superseded, "a later request took its place".to_owned()),
+    };
+    let mut verdict = v1::Verdict { outcome: kind.into(), message, ..Default::default() };
+    if let Outcome::NotAdmitted(misfit) = outcome {
+        verdict.shortfalls.extend(misfit.shortfalls().iter().map(|short| v1::Shortfall {
+            resource: v1::Resource::from(short.resource).into(),
+            requested: short.requested,
+            used: short.used,
+            allocatable: short.allocatable,
+            missing: short.missing(),
+        }));
+    }
+    if let Outcome::InProgress(Some(Obstacle::Held(holds))) = outcome {
+        verdict.holds.extend(holds.iter().map(|hold| v1::Hold {
+            container: hold.container.clone().unwrap_or_default(),
+            file: hold.file.clone(),
+            limit_bytes: hold.limit,
+            usage_bytes: hold.usage.total,
+            pinned_bytes: hold.usage.pinned(),
+            least_limit_bytes: hold.usage.least_safe_limit(),
+            frozen: hold.frozen,
+        }));
+    }
+    verdict
+}
+
+pub fn effect(effect: Effect) -> i32 {
+    i32::from(match effect {
+        Effect::Unchanged => v1::Effect::Unchanged,
+        Effect::Created => v1::Effect::Created,
+        Effect::Changed => v1::Effect::Changed,
+    })
+}
+
+pub fn changes(pod: &Pod, changes: &[Difference]) -> Vec<v1::ValueChange> {
+    let one = |change: &Difference| v1::ValueChange {
+        container: pod.spec.container_name(change.level).unwrap_or_default().to_owned(),
+        resource: v1::Resource::from(change.resource).into(),
+        bound: if change.bound == Bound::Request { v1::Bound::Request } else { v1::Bound::Limit }.into(),
+        from: change.from,
+        to: change.to,
+    };
+    changes.iter().map(one).collect()
+}
+
+pub fn reference(key: &PodKey, uid: Uid) -> v1::PodReference {
+    v1::PodReference { namespace: key.namespace.clone(), name: key.name.clone(), uid: uid.to_string() }
+}
+
+pub fn event(event: &Event) -> v1::Event {
+    v1::Event {
+        sequence: event.sequence,
+        time: Some(time_to_wire(event.at)),
+        pod: Some(reference(&event.pod, event.uid)),
+        reason: format!("{:?}", event.reason),
+        message: event.message.clone(),
+        warning: event.reason.is_warning(),
+    }
+}

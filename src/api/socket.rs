@@ -1,0 +1,74 @@
+//! The daemon's Unix socket, which no other user can open at any moment.
+
+use std::fs;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+
+use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, listen, socket};
+use nix::sys::stat::{Mode, fchmod};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {}: {cause}. Name another path with --socket", path.display())]
+pub struct BindError {
+    path: PathBuf,
+    cause: io::Error,
+}
+
+/// Removes its file when dropped. Clients that connect before it is served wait in line.
+pub struct Socket {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Socket {
+    pub fn bind(path: &Path) -> Result<Self, BindError> {
+        match clear(path).and_then(|()| listen_privately(path)) {
+            Ok(listener) => Ok(Self { listener, path: path.to_owned() }),
+            Err(cause) => Err(BindError { path: path.to_owned(), cause }),
+        }
+    }
+
+    pub(super) fn listener(&self) -> io::Result<tokio::net::UnixListener> {
+        tokio::net::UnixListener::from_std(self.listener.try_clone()?)
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Removes a socket that a dead daemon left, and nothing else.
+fn clear(path: &Path) -> io::Result<()> {
+    let Ok(existing) = path.symlink_metadata() else {
+        return path.parent().map_or(Ok(()), fs::create_dir_all);
+    };
+    if !existing.file_type().is_socket() {
+        return Err(io::Error::other("a file that is no socket is in the way"));
+    }
+    match UnixStream::connect(path) {
+        Ok(_) => Err(io::Error::other("another resizelet, or some other program, is listening there")),
+        Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
+        Err(cause) => Err(cause),
+    }
+}
+
+fn listen_privately(path: &Path) -> io::Result<UnixListener> {
+    let address =
+        UnixAddr::new(path).map_err(|_| io::Error::other("a socket's path may have at most 107 bytes"))?;
+    let fd = socket(
+        AddressFamily::Unix,
+        SockType::Stream,
+        SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK,
+        None,
+    )?;
+    // Linux gives the file the mode that the socket has when it is bound.
+    fchmod(&fd, Mode::S_IRUSR | Mode::S_IWUSR)?;
+    bind(fd.as_raw_fd(), &address)?;
+    listen(&fd, Backlog::MAXCONN)?;
+    Ok(fd.into())
+}

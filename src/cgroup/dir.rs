@@ -1,0 +1,147 @@
+//! One open cgroup directory.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{OFlag, open, openat};
+use nix::sys::stat::{Mode, mkdirat};
+use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
+
+use super::{Error, optional};
+
+/// Files are opened relative to the directory, so they belong to this very cgroup even if another
+/// takes its path. No write ever creates a file.
+#[derive(Debug)]
+pub struct Dir {
+    fd: OwnedFd,
+    path: PathBuf,
+}
+
+const DIRECTORY: OFlag = OFlag::O_RDONLY.union(OFlag::O_DIRECTORY).union(OFlag::O_CLOEXEC);
+
+impl Dir {
+    /// Refuses a directory that is not on a cgroup v2 file system.
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        let fail = |cause: io::Error| Error::Io { action: "open".into(), path: path.to_owned(), cause };
+        let fd = open(path, DIRECTORY, Mode::empty()).map_err(|errno| fail(errno.into()))?;
+        if fstatfs(&fd).map_err(|errno| fail(errno.into()))?.filesystem_type() != CGROUP2_SUPER_MAGIC {
+            return Err(fail(io::Error::other("it is not on a cgroup v2 file system")));
+        }
+        Ok(Self { fd, path: path.to_owned() })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A path that leads to this very directory, for a library that takes only paths.
+    pub(super) fn pinned_path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}", self.fd.as_raw_fd()).into()
+    }
+
+    pub(super) fn error(&self, action: impl Into<String>, name: &str, cause: impl Into<io::Error>) -> Error {
+        Error::Io { action: action.into(), path: self.path.join(name), cause: cause.into() }
+    }
+
+    pub fn child(&self, name: &str) -> Result<Self, Error> {
+        let fd = openat(&self.fd, name, DIRECTORY, Mode::empty())
+            .map_err(|errno| self.error("open", name, errno))?;
+        Ok(Self { fd, path: self.path.join(name) })
+    }
+
+    /// Opens a child, making it first if need be.
+    pub fn ensure_child(&self, name: &str) -> Result<Self, Error> {
+        match mkdirat(&self.fd, name, Mode::from_bits_truncate(0o755)) {
+            Ok(()) | Err(Errno::EEXIST) => self.child(name),
+            Err(errno) => Err(self.error("create", name, errno)),
+        }
+    }
+
+    pub fn children(&self) -> Result<Vec<Self>, Error> {
+        let mut children = Vec::new();
+        for entry in fs::read_dir(&self.path).map_err(|cause| self.error("list", "", cause))? {
+            let entry = entry.map_err(|cause| self.error("list", "", cause))?;
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                children.extend(optional(Self::open(&entry.path()))?);
+            }
+        }
+        Ok(children)
+    }
+
+    /// This cgroup's ancestors, nearest first, up to the top of what is mounted.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        self.path.ancestors().skip(1).map_while(|path| Self::open(path).ok())
+    }
+
+    /// Removes this cgroup and those below it, deepest first. None may hold a process.
+    pub fn remove(self) -> Result<(), Error> {
+        for child in self.children()? {
+            child.remove()?;
+        }
+        optional(fs::remove_dir(&self.path).map_err(|cause| self.error("remove", "", cause))).map(drop)
+    }
+
+    pub(super) fn open_file(&self, name: &str, access: OFlag) -> Result<File, Error> {
+        let fd = openat(&self.fd, name, access | OFlag::O_CLOEXEC, Mode::empty());
+        fd.map(File::from).map_err(|errno| self.error("open", name, errno))
+    }
+
+    pub(super) fn read_with<T>(
+        &self,
+        name: &str,
+        parse: impl FnOnce(&str) -> Result<T, String>,
+    ) -> Result<T, Error> {
+        let mut text = String::with_capacity(4096);
+        // Through `take`, which spares the two system calls that `File` spends on a size hint.
+        let mut file = self.open_file(name, OFlag::O_RDONLY)?.take(u64::MAX);
+        file.read_to_string(&mut text).map_err(|cause| self.error("read", name, cause))?;
+        parse(&text).map_err(|why| Error::Malformed { path: self.path.join(name), why })
+    }
+
+    pub(super) fn write_text(&self, name: &str, text: &str) -> Result<(), Error> {
+        let mut file = self.open_file(name, OFlag::O_WRONLY)?;
+        file.write_all(text.as_bytes()).map_err(|cause| self.error(format!("write {text:?} to"), name, cause))
+    }
+
+    /// The controllers of the two that we need which `file` does not list.
+    pub(super) fn missing_controllers(&self, file: &str) -> Result<Vec<&'static str>, Error> {
+        self.read_with(file, |text| {
+            Ok(["cpu", "memory"]
+                .into_iter()
+                .filter(|name| !text.split_whitespace().any(|word| word == *name))
+                .collect())
+        })
+    }
+
+    /// Gives this cgroup's children the cpu and memory files. It must hold no process itself.
+    pub fn enable_controllers(&self) -> Result<(), Error> {
+        if self.missing_controllers("cgroup.subtree_control")?.is_empty() {
+            return Ok(());
+        }
+        // One write: with only `cpu` enabled, a cgroup that has processes turns threaded.
+        self.write_text("cgroup.subtree_control", "+cpu +memory")
+    }
+}
+
+impl AsFd for Dir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ordinary_directory_is_no_cgroup() {
+        let dir = tempfile::tempdir().unwrap();
+        let error = Dir::open(dir.path()).unwrap_err();
+        assert!(error.to_string().contains("not on a cgroup v2 file system"), "{error}");
+        assert!(!error.is_absent());
+        assert!(Dir::open(&dir.path().join("none")).unwrap_err().is_absent());
+    }
+}

@@ -1,0 +1,119 @@
+//! The limit files and the usage of a real cgroup. cgroups-rs writes; its readers turn failures
+//! into numbers, so reads are our own.
+
+use std::error::Error as _;
+use std::io;
+
+use cgroups_rs::fs::MaxValue;
+use cgroups_rs::fs::cpu::CpuController;
+use cgroups_rs::fs::memory::{MemController, SetMemory};
+use nix::errno::Errno;
+
+use super::{Cgroup, Dir, Error, optional, parse};
+use crate::model::{CPU_PERIOD_MICROS, CpuStat, File, MemoryUsage, Value};
+
+impl Cgroup for Dir {
+    fn read(&self, file: File) -> Result<Value, Error> {
+        self.read_with(file.name(), |text| match file {
+            File::CpuMax => parse::cpu_quota(text, CPU_PERIOD_MICROS),
+            _ => parse::value(text),
+        })
+    }
+
+    fn write(&self, file: File, value: Value) -> Result<(), Error> {
+        match (self.set(file, value), file, value) {
+            // The kernel refuses a quota below `cpu.max.burst`, which someone else may have set.
+            (Err(error), File::CpuMax, Value::Number(quota))
+                if error.errno() == Some(Errno::EINVAL)
+                    && optional(self.read_with("cpu.max.burst", parse::number))? > Some(quota) =>
+            {
+                self.write_text("cpu.max.burst", &quota.to_string())?;
+                self.set(file, value)
+            }
+            (result, ..) => result,
+        }
+    }
+
+    fn memory_usage(&self) -> Result<MemoryUsage, Error> {
+        let parts = self.read_with("memory.stat", parse::memory_stat)?;
+        // Absent when the kernel does not account for swap.
+        let swapped = optional(self.read_with("memory.swap.current", parse::number))?.unwrap_or(0);
+        Ok(MemoryUsage { swapped, total: self.read_with("memory.current", parse::number)?, ..parts })
+    }
+
+    fn is_frozen(&self) -> Result<bool, Error> {
+        Ok(self.read_with("cgroup.events", |text| parse::key(text, "frozen"))? != 0)
+    }
+
+    fn reclaim(&self, bytes: u64) -> Result<(), Error> {
+        // EAGAIN means that less was freed. Linux before 5.19 has no such file, and frees nothing.
+        match optional(self.write_text("memory.reclaim", &bytes.to_string())) {
+            Err(error) if error.errno() != Some(Errno::EAGAIN) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    fn set_oom_score_adj(&self, score: i32) -> Result<(), Error> {
+        for pid in self.pids()? {
+            // The process may have gone, and lowering a score needs CAP_SYS_RESOURCE.
+            if let Err(cause) = std::fs::write(format!("/proc/{pid}/oom_score_adj"), score.to_string()) {
+                tracing::debug!(pid, score, %cause, "cannot set oom_score_adj");
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Dir {
+    fn set(&self, file: File, value: Value) -> Result<(), Error> {
+        let path = self.pinned_path();
+        let cpu = || CpuController::new(path.clone(), path.clone(), true);
+        let memory = |one_value| MemController::new(path.clone(), path.clone(), true).set_mem(one_value);
+        let number = value.number().and_then(|number| i64::try_from(number).ok());
+        let bytes = Some(number.map_or(MaxValue::Max, MaxValue::Value));
+        let result = match file {
+            File::CpuMax => {
+                cpu().set_cfs_quota_and_period(Some(number.unwrap_or(-1)), Some(CPU_PERIOD_MICROS))
+            }
+            File::CpuWeight => cpu().set_shares(value.number().unwrap_or(u64::MAX)),
+            File::MemoryMax => memory(SetMemory { max: bytes, ..SetMemory::default() }),
+            File::MemoryHigh => memory(SetMemory { high: bytes, ..SetMemory::default() }),
+            File::MemoryMin => memory(SetMemory { min: bytes, ..SetMemory::default() }),
+            File::MemoryLow => memory(SetMemory { low: bytes, ..SetMemory::default() }),
+        };
+        result.map_err(|error| {
+            let errno = error.source().and_then(|source| source.downcast_ref::<io::Error>()?.raw_os_error());
+            let cause =
+                errno.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error);
+            self.error(format!("write {value} to"), file.name(), cause)
+        })
+    }
+
+    /// Sets what a container's cgroup keeps for life: no swap, and an OOM kill takes all of it.
+    pub fn configure_as_container(&self) -> Result<(), Error> {
+        for (name, wanted) in [("memory.swap.max", 0), ("memory.oom.group", 1)] {
+            if optional(self.read_with(name, parse::value))?
+                .is_some_and(|value| value != Value::Number(wanted))
+            {
+                self.write_text(name, &wanted.to_string())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn cpu_stat(&self) -> Result<CpuStat, Error> {
+        self.read_with("cpu.stat", |text| {
+            Ok(CpuStat {
+                used_micros: parse::key(text, "usage_usec")?,
+                periods: parse::key(text, "nr_periods")?,
+                throttled_periods: parse::key(text, "nr_throttled")?,
+                throttled_micros: parse::key(text, "throttled_usec")?,
+            })
+        })
+    }
+
+    /// How many of its processes the kernel has killed for lack of memory.
+    pub fn oom_kills(&self) -> Result<u64, Error> {
+        self.read_with("memory.events", |text| parse::key(text, "oom_kill"))
+    }
+}

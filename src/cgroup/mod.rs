@@ -1,0 +1,63 @@
+//! The only code that touches cgroupfs. A failed read is an error, never a number.
+
+mod capacity;
+mod dir;
+mod limits;
+mod mount;
+mod parse;
+mod processes;
+mod root;
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::model::{File, MemoryUsage, Value};
+
+pub use dir::Dir;
+pub use mount::Mount;
+pub use root::{Root, SetupError, container_path, pod_path};
+
+/// What running a plan needs of one cgroup. Tests stand in a fake kernel.
+pub trait Cgroup: Send + Sync {
+    fn read(&self, file: File) -> Result<Value, Error>;
+    fn write(&self, file: File, value: Value) -> Result<(), Error>;
+    fn memory_usage(&self) -> Result<MemoryUsage, Error>;
+    fn is_frozen(&self) -> Result<bool, Error>;
+    /// Asks the kernel to free up to `bytes`. Freeing less is no error.
+    fn reclaim(&self, bytes: u64) -> Result<(), Error>;
+    /// For each process in the cgroup, as far as we have the right to.
+    fn set_oom_score_adj(&self, score: i32) -> Result<(), Error>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: String, path: PathBuf, cause: io::Error },
+    #[error("cannot make sense of {}: {why}", path.display())]
+    Malformed { path: PathBuf, why: String },
+    #[error("processes in {} outlast SIGKILL; they may be stuck in I/O", .0.display())]
+    StillPopulated(PathBuf),
+}
+
+impl Error {
+    fn errno(&self) -> Option<nix::errno::Errno> {
+        match self {
+            Self::Io { cause, .. } => cause.raw_os_error().map(nix::errno::Errno::from_raw),
+            _ => None,
+        }
+    }
+
+    /// Whether the file or its cgroup does not exist. A file that was open when its cgroup was
+    /// removed gives ENODEV.
+    pub fn is_absent(&self) -> bool {
+        matches!(self.errno(), Some(nix::errno::Errno::ENOENT | nix::errno::Errno::ENODEV))
+    }
+}
+
+/// Turns "it does not exist" into `None`, where the caller knows that to be fine.
+pub fn optional<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(error) if error.is_absent() => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,94 @@
+//! Where cgroup v2 is mounted, and where this process is in it.
+
+use std::path::{Path, PathBuf};
+
+use procfs::process::Process;
+
+use super::SetupError;
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Mount {
+    point: PathBuf,
+    /// The cgroup that shows at `point`. In a container it may lie below the top of the hierarchy.
+    shows: PathBuf,
+    own_cgroup: PathBuf,
+}
+
+impl Mount {
+    pub fn find() -> Result<Self, SetupError> {
+        let process = Process::myself()?;
+        let mounts = process.mountinfo()?.0.into_iter().filter(|mount| mount.fs_type == "cgroup2");
+        let memberships = process.cgroups()?.0.into_iter().map(|entry| (entry.controllers, entry.pathname));
+        Self::choose(
+            mounts.map(|mount| (mount.mount_point, mount.root.into())).collect(),
+            memberships.collect(),
+        )
+    }
+
+    /// `mounts` holds each cgroup2 mount point with the cgroup that it shows, and `memberships`
+    /// the controllers and the path from each line of `/proc/self/cgroup`.
+    fn choose(
+        mounts: Vec<(PathBuf, PathBuf)>,
+        memberships: Vec<(Vec<String>, String)>,
+    ) -> Result<Self, SetupError> {
+        let on_v1 =
+            |name| memberships.iter().any(|(controllers, _)| controllers.iter().any(|bound| bound == name));
+        if on_v1("cpu") || on_v1("memory") {
+            return Err(SetupError::CgroupV1);
+        }
+        // Of several on one point, the last is on top.
+        let usual = mounts.iter().rfind(|(point, _)| point == Path::new("/sys/fs/cgroup"));
+        let (point, shows) = usual.or(mounts.first()).cloned().ok_or(SetupError::NotMounted)?;
+        let (_, own) = memberships
+            .iter()
+            .find(|(controllers, _)| controllers.is_empty())
+            .ok_or(SetupError::NotMounted)?;
+        Ok(Self { point, shows, own_cgroup: own.into() })
+    }
+
+    /// The full path of a cgroup that is named as `/proc` and systemd name them.
+    pub fn path_of(&self, cgroup: &Path) -> Result<PathBuf, SetupError> {
+        match cgroup.strip_prefix(&self.shows) {
+            Ok(below) if !below.starts_with("..") => Ok(self.point.join(below).components().collect()),
+            _ => Err(SetupError::OutOfSight { cgroup: cgroup.to_owned(), mount: self.point.clone() }),
+        }
+    }
+
+    pub fn own_path(&self) -> Result<PathBuf, SetupError> {
+        self.path_of(&self.own_cgroup)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn own_path(mounts: &[(&str, &str)], memberships: &[(&[&str], &str)]) -> Result<PathBuf, SetupError> {
+        let mounts = mounts.iter().map(|(point, shows)| (point.into(), shows.into()));
+        let memberships = (memberships.iter()).map(|(controllers, path)| {
+            (controllers.iter().map(|&name| name.into()).collect(), (*path).into())
+        });
+        Mount::choose(mounts.collect(), memberships.collect())?.own_path()
+    }
+
+    #[test]
+    fn finds_its_own_cgroup_under_any_mount() {
+        for (shows, own, expected) in [
+            ("/", "/a/b", "/sys/fs/cgroup/a/b"),
+            ("/", "/", "/sys/fs/cgroup"),
+            ("/docker/x", "/docker/x/leaf", "/sys/fs/cgroup/leaf"),
+        ] {
+            let path = own_path(&[("/mnt/other", "/"), ("/sys/fs/cgroup", shows)], &[(&[], own)]).unwrap();
+            assert_eq!(path.to_str(), Some(expected));
+        }
+    }
+
+    #[test]
+    fn refuses_what_it_cannot_use() {
+        let hybrid = own_path(&[("/sys/fs/cgroup/unified", "/")], &[(&["cpu", "cpuacct"], "/"), (&[], "/")]);
+        assert!(matches!(hybrid, Err(SetupError::CgroupV1)));
+        assert!(matches!(own_path(&[], &[(&[], "/")]), Err(SetupError::NotMounted)));
+        let outside = own_path(&[("/sys/fs/cgroup", "/")], &[(&[], "/../elsewhere")]);
+        assert!(matches!(outside, Err(SetupError::OutOfSight { .. })));
+    }
+}

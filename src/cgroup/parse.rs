@@ -1,0 +1,122 @@
+//! The text formats of cgroup files.
+
+use crate::model::{MemoryUsage, Value};
+
+pub fn number(text: &str) -> Result<u64, String> {
+    text.trim().parse().map_err(|_| format!("{:?} is not a number", text.trim()))
+}
+
+pub fn value(text: &str) -> Result<Value, String> {
+    if text.trim() == "max" { Ok(Value::Max) } else { number(text).map(Value::Number) }
+}
+
+/// `cpu.max` as the quota that would give the same share of a period of `period` microseconds.
+pub fn cpu_quota(text: &str, period: u64) -> Result<Value, String> {
+    let malformed = || format!("{:?} is not a quota and a period", text.trim());
+    let (quota, own_period) = text.trim().split_once(' ').ok_or_else(malformed)?;
+    let own_period = number(own_period)?;
+    match value(quota)? {
+        Value::Max => Ok(Value::Max),
+        Value::Number(quota) => {
+            let scaled = quota.checked_mul(period).and_then(|product| product.checked_div(own_period));
+            scaled.map(Value::Number).ok_or_else(malformed)
+        }
+    }
+}
+
+/// One entry of a file of `key value` lines. Other keys are ignored.
+pub fn optional_key(text: &str, key: &str) -> Result<Option<u64>, String> {
+    let entry = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' '));
+    entry.map(|text| number(text).map_err(|why| format!("{key}: {why}"))).transpose()
+}
+
+pub fn key(text: &str, key: &str) -> Result<u64, String> {
+    optional_key(text, key)?.ok_or_else(|| format!("it has no line for {key}"))
+}
+
+/// The parts of usage that `memory.stat` gives. `total` and `swapped` are in other files.
+pub fn memory_stat(text: &str) -> Result<MemoryUsage, String> {
+    let (anonymous, shared) = (key(text, "anon")?, key(text, "shmem")?);
+    let kernel = match optional_key(text, "kernel")? {
+        Some(all) => all.saturating_sub(key(text, "slab_reclaimable")?),
+        // Linux before 5.18 has no sum.
+        None => (["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"].iter())
+            .try_fold(0_u64, |sum, name| key(text, name).map(|bytes| sum.saturating_add(bytes)))?,
+    };
+    // Locked anonymous and shared pages leave the anon lists, and are counted already.
+    let on_anon_lists = key(text, "active_anon")?.saturating_add(key(text, "inactive_anon")?);
+    let locked_and_counted = anonymous.saturating_add(shared).saturating_sub(on_anon_lists);
+    Ok(MemoryUsage {
+        anonymous,
+        shared,
+        locked: key(text, "unevictable")?.saturating_sub(locked_and_counted),
+        kernel: kernel.saturating_add(key(text, "sock")?),
+        ..MemoryUsage::default()
+    })
+}
+
+/// How many CPUs a list such as `0-3,8` names.
+pub fn cpu_count(text: &str) -> Result<u64, String> {
+    text.trim().split(',').try_fold(0_u64, |count, range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        let span =
+            number(last)?.checked_sub(number(first)?).ok_or_else(|| format!("{range:?} runs backwards"))?;
+        Ok(count.saturating_add(span).saturating_add(1))
+    })
+}
+
+/// `cgroup.procs`. A process in another pid namespace shows as 0, which to `kill` and to
+/// `cgroup.procs` would mean ourselves, so it is left out.
+pub fn pids(text: &str) -> Result<Vec<i32>, String> {
+    let parse = |line: &str| line.parse::<i32>().map_err(|_| format!("{line:?} is not a pid"));
+    text.lines().map(parse).filter(|pid| !matches!(pid, Ok(..=0))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const STAT: &str = "anon 1000\nfile 9000\nkernel 700\nkernel_stack 10\npagetables 20\npercpu 30\nsock 5\n\
+        shmem 200\nanon_thp 7\ninactive_anon 600\nactive_anon 500\nunevictable 130\n\
+        slab_reclaimable 400\nslab_unreclaimable 40\nfrom_a_later_kernel x\n";
+
+    #[test]
+    fn pinned_memory_counts_each_page_once() {
+        let usage = memory_stat(STAT).unwrap();
+        assert_eq!(
+            usage,
+            MemoryUsage { anonymous: 1000, shared: 200, locked: 30, kernel: 305, ..Default::default() }
+        );
+        assert_eq!(memory_stat(&STAT.replace("kernel 700\n", "")).unwrap().kernel, 105);
+    }
+
+    #[test]
+    fn a_missing_or_damaged_figure_is_never_zero() {
+        assert_eq!(memory_stat("").unwrap_err(), "it has no line for anon");
+        assert_eq!(
+            memory_stat(&STAT.replace("shmem 200", "shmem -1")).unwrap_err(),
+            "shmem: \"-1\" is not a number"
+        );
+        for text in ["", "\n", "12x", "18446744073709551616"] {
+            assert!(value(text).is_err(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_quota_is_read_against_its_own_period() {
+        assert_eq!(cpu_quota("25000 50000\n", 100_000), Ok(Value::Number(50_000)));
+        assert_eq!(cpu_quota("17592186044415 100000\n", 100_000), Ok(Value::Number(17_592_186_044_415)));
+        assert_eq!(cpu_quota("max 100000\n", 100_000), Ok(Value::Max));
+        for text in ["max", "1000 0", "1000 max"] {
+            assert!(cpu_quota(text, 100_000).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn lists_are_read_whole() {
+        assert_eq!(cpu_count("0-3,8\n"), Ok(5));
+        assert!(cpu_count("3-0").is_err());
+        assert_eq!(pids("7\n0\n9\n"), Ok(vec![7, 9]));
+        assert!(pids("7\nx\n").is_err());
+    }
+}

@@ -1,0 +1,247 @@
+//! The tree that resizelet owns: `ROOT/[burstable|besteffort/]pod<uid>/<container>`.
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{Flock, FlockArg, OFlag};
+use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
+
+use super::{Dir, Error, optional};
+use crate::model::{PerLevel, Pod, QosClass, Uid};
+
+const BURSTABLE: &str = "burstable";
+const BEST_EFFORT: &str = "besteffort";
+/// Holds the path of the state folder that knows the root's pods.
+const OWNER_ATTRIBUTE: &str = "user.resizelet.state-dir";
+
+/// Why resizelet cannot run here. Each message ends with the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum SetupError {
+    #[error(
+        "this machine has the cpu or memory controller on cgroup v1, and resizelet needs cgroup v2. \
+         Boot with systemd.unified_cgroup_hierarchy=1 (without systemd: cgroup_no_v1=all) on the \
+         kernel command line"
+    )]
+    CgroupV1,
+    #[error("cgroup v2 is not mounted. Mount it: mount -t cgroup2 none /sys/fs/cgroup")]
+    NotMounted,
+    #[error("the cgroup {} is not visible under {}. Name a root with --cgroup-root", cgroup.display(), mount.display())]
+    OutOfSight { cgroup: PathBuf, mount: PathBuf },
+    #[error(
+        "the {} controller is not available in {}. Enable it in cgroup.subtree_control of each cgroup \
+         above. Under systemd, give the unit Delegate=cpu memory; for an ordinary user that unit is \
+         user@.service (systemctl edit user@.service, then log in again). If the top cgroup lacks it \
+         too, take cgroup_disable= off the kernel command line",
+        controllers.join(" and the "), path.display()
+    )]
+    MissingControllers { controllers: Vec<&'static str>, path: PathBuf },
+    #[error(
+        "{0}. Run resizelet as root (in a container, a privileged one with a writable \
+         /sys/fs/cgroup), or name a cgroup that is delegated to you with --cgroup-root"
+    )]
+    NoPermission(Error),
+    #[error(
+        "{} holds processes, so the kernel lets it pass no controller on. Move them to a cgroup \
+         below it, or name another place with --cgroup-root", .0.display()
+    )]
+    HoldsProcesses(PathBuf),
+    #[error("{} has no cgroup.kill. Name a cgroup below the top one, on Linux 5.14 or later", .0.display())]
+    NoKillFile(PathBuf),
+    #[error("another resizelet is using the cgroup root {}. Stop it, or name a separate root with --cgroup-root", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "the cgroup root {} holds pods of the state folder {}. Use that folder with --state-dir, or \
+         name a separate root with --cgroup-root", root.display(), owner.display()
+    )]
+    OtherOwner { root: PathBuf, owner: PathBuf },
+    #[error(transparent)]
+    Cgroup(Error),
+    #[error("cannot read /proc: {0}")]
+    Proc(#[from] procfs::ProcError),
+}
+
+impl From<Error> for SetupError {
+    fn from(error: Error) -> Self {
+        match error.errno() {
+            Some(Errno::EACCES | Errno::EPERM | Errno::EROFS) => Self::NoPermission(error),
+            _ => Self::Cgroup(error),
+        }
+    }
+}
+
+pub fn pod_path(root: &Path, pod: &Pod) -> PathBuf {
+    let mut path = root.to_owned();
+    path.extend(tier_name(pod.qos));
+    path.join(pod_name(pod.uid))
+}
+
+pub fn container_path(root: &Path, pod: &Pod, index: usize) -> PathBuf {
+    pod_path(root, pod).join(&pod.spec.containers[index].name)
+}
+
+fn tier_name(qos: QosClass) -> Option<&'static str> {
+    match qos {
+        QosClass::Guaranteed => None,
+        QosClass::Burstable => Some(BURSTABLE),
+        QosClass::BestEffort => Some(BEST_EFFORT),
+    }
+}
+
+fn pod_name(uid: Uid) -> String {
+    format!("pod{uid}")
+}
+
+/// The root, held against other instances for as long as this lives.
+#[derive(Debug)]
+pub struct Root {
+    dir: Dir,
+    _lock: Flock<File>,
+}
+
+impl Root {
+    /// Makes `parent` able to have a root as its child, by moving its processes into `leaf`.
+    /// Only for a cgroup that is ours to arrange.
+    pub fn make_way(parent: &Path, leaf: &str) -> Result<(), SetupError> {
+        let parent = Dir::open(parent)?;
+        require_controllers(&parent)?;
+        // The top of the hierarchy has no `cgroup.type`, and may hold processes.
+        if optional(parent.open_file("cgroup.type", OFlag::O_RDONLY))?.is_some() {
+            parent.move_processes_to(leaf)?;
+        }
+        pass_controllers_on(&parent)
+    }
+
+    /// Takes `path` as the root of the pods that `state_dir` knows, making it if its parent exists.
+    pub fn claim(path: &Path, state_dir: &Path) -> Result<Self, SetupError> {
+        for above in path.ancestors().skip(1).map_while(|path| Dir::open(path).ok()) {
+            refuse_if_root(&above)?;
+        }
+        let dir = match optional(Dir::open(path))? {
+            Some(dir) => dir,
+            None => create(path)?,
+        };
+        require_controllers(&dir)?;
+        let lock = lock(&dir, FlockArg::LockExclusiveNonblock)?;
+        let root = Self { dir, _lock: lock };
+        refuse_roots_below(&root.dir)?;
+        root.mark_owner(state_dir)?;
+        pass_controllers_on(&root.dir)?;
+        for tier in [BURSTABLE, BEST_EFFORT] {
+            root.dir.ensure_child(tier)?.enable_controllers()?;
+        }
+        Ok(root)
+    }
+
+    fn mark_owner(&self, state_dir: &Path) -> Result<(), SetupError> {
+        match owner(&self.dir) {
+            Some(owner) if owner == state_dir => Ok(()),
+            Some(owner) if !self.pods()?.is_empty() => {
+                Err(SetupError::OtherOwner { root: self.path().to_owned(), owner })
+            }
+            _ => fsetxattr(&self.dir, OWNER_ATTRIBUTE, state_dir.as_os_str().as_bytes(), XattrFlags::empty())
+                .map_err(|errno| self.dir.error("set an attribute on", "", errno).into()),
+        }
+    }
+
+    pub(super) fn dir(&self) -> &Dir {
+        &self.dir
+    }
+
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Whether someone has removed the root from under us.
+    pub fn is_gone(&self) -> bool {
+        self.dir.is_populated().is_err_and(|error| error.is_absent())
+    }
+
+    /// The root, the Burstable tier and the BestEffort tier.
+    pub fn tiers(&self) -> Result<[Dir; 3], Error> {
+        Ok([Dir::open(self.path())?, self.dir.child(BURSTABLE)?, self.dir.child(BEST_EFFORT)?])
+    }
+
+    /// Every pod cgroup that exists.
+    pub fn pods(&self) -> Result<Vec<(Uid, Dir)>, Error> {
+        let mut dirs = self.dir.children()?;
+        for tier in [BURSTABLE, BEST_EFFORT] {
+            if let Some(tier) = optional(self.dir.child(tier))? {
+                dirs.extend(tier.children()?);
+            }
+        }
+        let uid_of = |dir: &Dir| dir.path().file_name()?.to_str()?.strip_prefix("pod")?.parse().ok();
+        Ok(dirs.into_iter().filter_map(|dir| Some((uid_of(&dir)?, dir))).collect())
+    }
+
+    /// Opens a pod's cgroups, making those that are missing. It writes nothing to ones that exist.
+    pub fn ensure_pod(&self, pod: &Pod) -> Result<PerLevel<Dir>, Error> {
+        let tier = tier_name(pod.qos).map(|name| self.dir.ensure_child(name)).transpose()?;
+        let parent = tier.as_ref().unwrap_or(&self.dir);
+        parent.enable_controllers()?;
+        let dir = parent.ensure_child(&pod_name(pod.uid))?;
+        dir.enable_controllers()?;
+        let mut containers = Vec::new();
+        for container in &pod.spec.containers {
+            let leaf = dir.ensure_child(&container.name)?;
+            leaf.configure_as_container()?;
+            containers.push(leaf);
+        }
+        Ok(PerLevel { pod: dir, containers })
+    }
+}
+
+fn create(path: &Path) -> Result<Dir, SetupError> {
+    let parent = Dir::open(path.parent().unwrap_or(path))?;
+    require_controllers(&parent)?;
+    pass_controllers_on(&parent)?;
+    Ok(parent.ensure_child(&path.file_name().unwrap_or_default().to_string_lossy())?)
+}
+
+fn require_controllers(dir: &Dir) -> Result<(), SetupError> {
+    match dir.missing_controllers("cgroup.controllers")? {
+        controllers if controllers.is_empty() => Ok(()),
+        controllers => Err(SetupError::MissingControllers { controllers, path: dir.path().to_owned() }),
+    }
+}
+
+fn pass_controllers_on(dir: &Dir) -> Result<(), SetupError> {
+    dir.enable_controllers().map_err(|error| match error.errno() {
+        Some(Errno::EBUSY) => SetupError::HoldsProcesses(dir.path().to_owned()),
+        _ => error.into(),
+    })
+}
+
+/// The lock is on `cgroup.kill`, the one file that only the cgroup's owner can open. Anyone could
+/// lock the directory, and so keep the daemon from starting.
+fn lock(dir: &Dir, how: FlockArg) -> Result<Flock<File>, SetupError> {
+    let file = optional(dir.open_file("cgroup.kill", OFlag::O_WRONLY))?;
+    let file = file.ok_or_else(|| SetupError::NoKillFile(dir.path().to_owned()))?;
+    Flock::lock(file, how).map_err(|(_, errno)| match errno {
+        Errno::EWOULDBLOCK => SetupError::InUse(dir.path().to_owned()),
+        _ => dir.error("lock", "cgroup.kill", errno).into(),
+    })
+}
+
+fn owner(dir: &Dir) -> Option<PathBuf> {
+    let mut buffer = [0; 4096];
+    let length = fgetxattr(dir, OWNER_ATTRIBUTE, &mut buffer[..]).ok()?;
+    Some(std::ffi::OsStr::from_bytes(&buffer[..length]).into())
+}
+
+fn refuse_if_root(dir: &Dir) -> Result<(), SetupError> {
+    if owner(dir).is_some() {
+        lock(dir, FlockArg::LockSharedNonblock)?;
+    }
+    Ok(())
+}
+
+/// Two roots may not lie one inside the other, or both would hand out the same room.
+fn refuse_roots_below(dir: &Dir) -> Result<(), SetupError> {
+    for child in dir.children()? {
+        refuse_if_root(&child)?;
+        refuse_roots_below(&child)?;
+    }
+    Ok(())
+}

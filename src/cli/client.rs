@@ -1,0 +1,134 @@
+//! Reaching the daemon.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use tonic::transport::{Channel, Endpoint};
+
+use super::{Context, Failure};
+use crate::model::PodKey;
+use crate::paths;
+use crate::v1::{self, resizelet_service_client::ResizeletServiceClient};
+
+/// Long enough for a daemon that was started on the line before to bind its socket.
+const DAEMON_START: Duration = Duration::from_millis(1500);
+
+pub type Client = ResizeletServiceClient<Channel>;
+
+impl Context {
+    pub async fn connect(&self) -> Result<Client, Failure> {
+        let began = Instant::now();
+        loop {
+            let socket = self.socket();
+            let endpoint =
+                Endpoint::try_from(format!("unix://{}", socket.display())).map_err(Failure::other)?;
+            let error = match endpoint.connect().await {
+                Ok(channel) => return Ok(Client::new(channel).max_decoding_message_size(usize::MAX)),
+                Err(error) => error,
+            };
+            let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
+            let cause = causes.find_map(|cause| cause.downcast_ref::<io::Error>());
+            let socket = socket.display();
+            let message = match cause.map(io::Error::kind) {
+                Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+                    if began.elapsed() < DAEMON_START =>
+                {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    continue;
+                }
+                Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => format!(
+                    "no resizelet is listening on {socket}. Start it (sudo resizelet), or name its socket with \
+                     --socket or RESIZELET_SOCKET"
+                ),
+                Some(ErrorKind::PermissionDenied) => {
+                    format!(
+                        "permission denied on {socket}: only the daemon's user and root may use it. Try sudo"
+                    )
+                }
+                _ => format!(
+                    "cannot connect to {socket}: {}",
+                    cause.map_or(error.to_string(), io::Error::to_string)
+                ),
+            };
+            return Err(Failure::other(message));
+        }
+    }
+
+    /// A user with no daemon of their own means the system's, if there is one.
+    fn socket(&self) -> PathBuf {
+        let (own, system) = (paths::socket(), Path::new(paths::SYSTEM_SOCKET));
+        self.socket
+            .clone()
+            .unwrap_or_else(|| if !own.exists() && system.exists() { system.to_owned() } else { own })
+    }
+}
+
+pub async fn get_pod(client: &mut Client, key: &PodKey, with_usage: bool) -> Result<v1::Pod, Failure> {
+    let request = v1::GetPodRequest { namespace: key.namespace.clone(), name: key.name.clone(), with_usage };
+    Ok(client.get_pod(request).await?.into_inner().pod.unwrap_or_default())
+}
+
+/// An empty namespace means all.
+pub async fn list_pods(client: &mut Client, namespace: &str) -> Result<Vec<v1::Pod>, Failure> {
+    Ok(client.list_pods(v1::ListPodsRequest { namespace: namespace.to_owned() }).await?.into_inner().pods)
+}
+
+/// An empty namespace or name means all.
+pub async fn list_events(
+    client: &mut Client,
+    namespace: &str,
+    name: &str,
+) -> Result<Vec<v1::Event>, Failure> {
+    let request = v1::ListEventsRequest { namespace: namespace.to_owned(), name: name.to_owned() };
+    Ok(client.list_events(request).await?.into_inner().events)
+}
+
+/// Fails if a name is given that is not the node's.
+pub async fn get_node(client: &mut Client, names: &[String]) -> Result<v1::Node, Failure> {
+    let node = client.get_node(v1::GetNodeRequest {}).await?.into_inner().node.unwrap_or_default();
+    match names.iter().find(|&name| *name != node.name) {
+        Some(other) => {
+            Err(Failure::other(format_args!("node {other:?} not found; this one is {:?}", node.name)))
+        }
+        None => Ok(node),
+    }
+}
+
+/// The parts of a pod, which a daemon always sends.
+pub struct PodView {
+    pub metadata: v1::PodMetadata,
+    pub spec: v1::PodSpec,
+    pub status: v1::PodStatus,
+}
+
+impl From<v1::Pod> for PodView {
+    fn from(pod: v1::Pod) -> Self {
+        Self {
+            metadata: pod.metadata.unwrap_or_default(),
+            spec: pod.spec.unwrap_or_default(),
+            status: pod.status.unwrap_or_default(),
+        }
+    }
+}
+
+impl PodView {
+    /// Init containers first.
+    pub fn containers(&self) -> impl Iterator<Item = (&v1::Container, &v1::ContainerStatus)> {
+        let inits = self.spec.init_containers.iter().zip(&self.status.init_container_statuses);
+        inits.chain(self.spec.containers.iter().zip(&self.status.container_statuses))
+    }
+
+    pub fn pids(&self) -> Vec<i32> {
+        let pid = |status| match state(status)? {
+            v1::container_state::State::Running(running) => running.pid,
+            _ => None,
+        };
+        self.containers().filter_map(|(_, status)| pid(status)).collect()
+    }
+}
+
+pub fn state(status: &v1::ContainerStatus) -> Option<&v1::container_state::State> {
+    status.state.as_ref()?.state.as_ref()
+}

@@ -1,0 +1,73 @@
+//! Reads what `-f` names: files, folders and standard input.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::Context;
+use crate::manifest::{self, PodManifest};
+use crate::model::{Invalid, reject};
+
+/// Far above any real manifest. It keeps a wrong path, such as a device, from filling the memory.
+const LARGEST_FILE: u64 = 16 << 20;
+
+/// Reads and validates every document, so that a fault in one stops all before any is used.
+pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<PodManifest>, Invalid> {
+    let mut all = Vec::new();
+    let mut seen = BTreeSet::new();
+    for path in paths {
+        for file in files_in(path)? {
+            let is_stdin = file == Path::new("-");
+            let mut read = || {
+                for mut pod in manifest::read(&contents(&file, is_stdin)?, context.namespace.as_deref())? {
+                    pod.definition = pod.definition.validated()?;
+                    if !seen.insert(pod.definition.key.clone()) {
+                        reject!("{} is defined twice", pod.definition.key);
+                    }
+                    all.push(pod);
+                }
+                Ok(())
+            };
+            read().map_err(|why: Invalid| {
+                if is_stdin { why.within("standard input") } else { why.within(file.display()) }
+            })?;
+        }
+    }
+    Ok(all)
+}
+
+fn contents(file: &Path, is_stdin: bool) -> Result<Vec<u8>, Invalid> {
+    let mut bytes = Vec::new();
+    let source: io::Result<Box<dyn Read>> = if is_stdin {
+        Ok(Box::new(io::stdin()))
+    } else {
+        std::fs::File::open(file).map(|file| Box::new(file) as _)
+    };
+    match source.and_then(|source| source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)) {
+        Err(cause) => reject!("cannot read it: {cause}"),
+        Ok(length) if length as u64 > LARGEST_FILE => {
+            reject!("it is larger than {} MiB, so it is no manifest", LARGEST_FILE >> 20)
+        }
+        Ok(_) => Ok(bytes),
+    }
+}
+
+/// A folder stands for its manifests, by name. Folders inside it are left out, as kubectl does.
+fn files_in(path: &Path) -> Result<Vec<PathBuf>, Invalid> {
+    if path == Path::new("-") || !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let listing = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> =
+        listing.map_err(|cause| Invalid(format!("cannot list {}: {cause}", path.display())))?;
+    let is_manifest = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)))
+    };
+    files.retain(|file| is_manifest(file) && !file.is_dir());
+    files.sort();
+    if files.is_empty() {
+        reject!("{} holds no file that ends in .yaml, .yml or .json", path.display());
+    }
+    Ok(files)
+}

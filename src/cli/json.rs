@@ -1,0 +1,158 @@
+//! The API's messages as Kubernetes-shaped objects. Their fields are part of the interface.
+
+use serde_json::{Value, json};
+
+use super::client::{PodView, state};
+use crate::manifest::{amounts_to_json, pod_to_json, resources_to_json, without_empty};
+use crate::model::{Invalid, PodDefinition};
+use crate::v1::{self, container_state::State};
+use crate::wire;
+
+pub fn list(items: Vec<Value>) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": Value::Array(items)})
+}
+
+pub fn one_or_list(items: Vec<Value>) -> Value {
+    <[Value; 1]>::try_from(items).map_or_else(list, |[only]| only)
+}
+
+pub fn pod(pod: &v1::Pod) -> Result<Value, Invalid> {
+    let mut object = pod_to_json(&PodDefinition::from_wire(pod.clone())?);
+    let PodView { metadata, spec, status } = pod.clone().into();
+    object["metadata"]["uid"] = metadata.uid.into();
+    object["metadata"]["generation"] = metadata.generation.into();
+    object["metadata"]["creationTimestamp"] = time(metadata.create_time);
+    object["metadata"]["deletionTimestamp"] = time(metadata.delete_time);
+    object["metadata"] = without_empty(object["metadata"].take());
+
+    let statuses = |specs: &[v1::Container], statuses: &[v1::ContainerStatus]| {
+        specs.iter().zip(statuses).map(|(spec, status)| container_status(spec, status)).collect::<Value>()
+    };
+    object["status"] = without_empty(json!({
+        "phase": phase(&status),
+        "qosClass": qos_class(&status),
+        "observedGeneration": status.observed_generation,
+        "startTime": time(status.start_time),
+        "cgroupPath": status.cgroup_path,
+        "conditions": status.conditions.iter().map(condition).collect::<Value>(),
+        "allocatedResources": amounts_to_json(wire::resources(status.allocated).requests),
+        "resources": resources_to_json(&wire::resources(status.actual)),
+        "initContainerStatuses": statuses(&spec.init_containers, &status.init_container_statuses),
+        "containerStatuses": statuses(&spec.containers, &status.container_statuses),
+    }));
+    Ok(object)
+}
+
+pub fn phase(status: &v1::PodStatus) -> &'static str {
+    match status.phase() {
+        v1::Phase::Unspecified => "Unknown",
+        v1::Phase::Pending => "Pending",
+        v1::Phase::Running => "Running",
+        v1::Phase::Succeeded => "Succeeded",
+        v1::Phase::Failed => "Failed",
+    }
+}
+
+pub fn qos_class(status: &v1::PodStatus) -> &'static str {
+    match status.qos_class() {
+        v1::QosClass::Unspecified => "Unknown",
+        v1::QosClass::Guaranteed => "Guaranteed",
+        v1::QosClass::Burstable => "Burstable",
+        v1::QosClass::BestEffort => "BestEffort",
+    }
+}
+
+fn condition(condition: &v1::Condition) -> Value {
+    without_empty(json!({
+        "type": condition.r#type,
+        "status": if condition.status { "True" } else { "False" },
+        "reason": condition.reason,
+        "message": condition.message,
+        "observedGeneration": condition.observed_generation,
+        "lastTransitionTime": time(condition.last_transition_time),
+    }))
+}
+
+fn container_status(spec: &v1::Container, status: &v1::ContainerStatus) -> Value {
+    let current = match state(status) {
+        Some(State::Waiting(waiting)) => json!({"waiting": {"reason": waiting.reason}}),
+        Some(State::Running(running)) => {
+            json!({"running": without_empty(json!({"startedAt": time(running.start_time), "pid": running.pid}))})
+        }
+        Some(State::Terminated(exit)) => terminated(exit),
+        None => json!({}),
+    };
+    json!({
+        "name": status.name,
+        "containerID": status.container_id,
+        "image": spec.image,
+        "ready": status.ready,
+        "started": matches!(state(status), Some(State::Running(_))),
+        "restartCount": status.restart_count,
+        "state": current,
+        "lastState": status.last_termination.as_ref().map_or(json!({}), terminated),
+        "allocatedResources": amounts_to_json(wire::resources(status.allocated).requests),
+        "resources": resources_to_json(&wire::resources(status.actual)),
+        "cgroupPath": status.cgroup_path,
+    })
+}
+
+fn terminated(exit: &v1::ContainerTerminated) -> Value {
+    json!({"terminated": without_empty(json!({
+        "exitCode": exit.exit_code,
+        "reason": exit.reason,
+        "message": exit.message,
+        "startedAt": time(exit.start_time),
+        "finishedAt": time(exit.finish_time),
+    }))})
+}
+
+pub fn node(node: &v1::Node) -> Value {
+    let amounts = |list| amounts_to_json(wire::resource_list(list));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": node.name},
+        "status": {
+            "capacity": amounts(node.capacity),
+            "allocatable": amounts(node.allocatable),
+            "allocated": amounts(node.charged),
+            "deferred": node.deferred.iter().map(reference).collect::<Value>(),
+            "cgroupPath": node.cgroup_root,
+            "nodeInfo": {"resizeletVersion": node.version},
+        },
+    })
+}
+
+pub fn event(event: &v1::Event) -> Value {
+    let pod = event.pod.clone().unwrap_or_default();
+    json!({
+        "apiVersion": "v1",
+        "kind": "Event",
+        "metadata": {
+            "name": format!("{}.{}", pod.name, event.sequence),
+            "namespace": pod.namespace,
+            "creationTimestamp": time(event.time),
+        },
+        "involvedObject": reference(&pod),
+        "type": event_type(event),
+        "reason": event.reason,
+        "message": event.message,
+        "count": 1,
+        "firstTimestamp": time(event.time),
+        "lastTimestamp": time(event.time),
+    })
+}
+
+pub fn event_type(event: &v1::Event) -> &'static str {
+    if event.warning { "Warning" } else { "Normal" }
+}
+
+fn reference(pod: &v1::PodReference) -> Value {
+    json!({"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid})
+}
+
+/// To the second, as Kubernetes prints times.
+fn time(time: Option<prost_types::Timestamp>) -> Value {
+    wire::time(time).map(|time| format!("{time:.0}")).into()
+}

@@ -1,0 +1,87 @@
+//! The flags that state resources and times.
+
+use std::time::Duration;
+
+use crate::model::{Change, Invalid, PerResource, Quantity, Resource, ResourceChanges, parse_pairs, reject};
+
+#[derive(Debug, Default, clap::Args)]
+#[command(next_help_heading = "Resources")]
+pub struct ResourceFlags {
+    /// CPU request and limit together, such as 500m or 2
+    #[arg(long, value_name = "QUANTITY", allow_hyphen_values = true)]
+    cpu: Option<String>,
+    /// Memory request and limit together, such as 256Mi or 1Gi
+    #[arg(long, value_name = "QUANTITY", allow_hyphen_values = true)]
+    memory: Option<String>,
+    /// Requests, such as cpu=500m,memory=128Mi; "none" removes one
+    #[arg(long, value_name = "LIST")]
+    requests: Vec<String>,
+    /// Limits, such as cpu=1,memory=none
+    #[arg(long, value_name = "LIST")]
+    limits: Vec<String>,
+}
+
+impl ResourceFlags {
+    pub fn changes(&self) -> Result<ResourceChanges, Invalid> {
+        let both = PerResource { cpu: &self.cpu, memory: &self.memory };
+        let list = |flag: &str, values: &[String]| {
+            let listed = match values {
+                [] => PerResource::default(),
+                _ => parse_pairs(&values.join(","), change).map_err(|why| why.within(flag))?,
+            };
+            let mut changes = PerResource::default();
+            for resource in Resource::ALL {
+                changes[resource] = match (both[resource], listed[resource]) {
+                    (Some(_), Some(_)) => reject!(
+                        "--{resource} sets both request and limit, so {flag} cannot name {resource} too"
+                    ),
+                    (Some(text), None) => {
+                        change(resource, text).map_err(|why| why.within(format_args!("--{resource}")))?
+                    }
+                    (None, listed) => listed.unwrap_or_default(),
+                };
+            }
+            Ok::<_, Invalid>(changes)
+        };
+        Ok(ResourceChanges {
+            requests: list("--requests", &self.requests)?,
+            limits: list("--limits", &self.limits)?,
+        })
+    }
+}
+
+fn change(resource: Resource, text: &str) -> Result<Change, Invalid> {
+    match text.trim() {
+        "none" => Ok(Change::Remove),
+        _ => Ok(Change::Set(Quantity::parse(resource, text)?.amount)),
+    }
+}
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    if text == "0" {
+        return Ok(Duration::ZERO);
+    }
+    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
+    duration.ok_or_else(|| "write a number and a unit, such as 500ms, 30s, 5m or 1h30m".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures;
+
+    #[test]
+    fn flags_combine_unless_they_clash() {
+        let mut flags =
+            ResourceFlags { cpu: Some("2".into()), limits: vec!["memory=none".into()], ..Default::default() };
+        assert_eq!(flags.changes().unwrap(), fixtures::change("", "2 =/-").containers[0].1);
+        flags.requests.push("cpu=1".into());
+        assert!(flags.changes().unwrap_err().0.contains("--requests cannot name cpu too"));
+    }
+
+    #[test]
+    fn a_duration_needs_its_unit() {
+        assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
+        assert!(parse_duration("30").is_err() && parse_duration("-1s").is_err());
+    }
+}

@@ -1,0 +1,73 @@
+//! What a command acts on: `pod web db`, or `pod/web pod/db`.
+
+use super::Context;
+use crate::model::{Invalid, PodKey, closest, reject};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Pod,
+    Node,
+    Event,
+}
+
+impl Kind {
+    fn spellings(self) -> [&'static str; 3] {
+        match self {
+            Self::Pod => ["pod", "pods", "po"],
+            Self::Node => ["node", "nodes", "no"],
+            Self::Event => ["event", "events", "ev"],
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.spellings()[0]
+    }
+
+    fn parse(word: &str, allowed: &[Self]) -> Result<Self, Invalid> {
+        if let Some(&kind) = allowed.iter().find(|kind| kind.spellings().contains(&&*word.to_lowercase())) {
+            return Ok(kind);
+        }
+        let names = || allowed.iter().map(|kind| kind.name());
+        match closest(word, allowed.iter().flat_map(|kind| kind.spellings().into_iter().take(2))) {
+            Some(likely) => reject!("{word:?} is not a type that this command takes; did you mean {likely}?"),
+            None => reject!(
+                "{word:?} is not a type that this command takes ({}); for a pod of that name, write: pod {word}",
+                names().collect::<Vec<_>>().join(", ")
+            ),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Target {
+    pub kind: Kind,
+    pub names: Vec<String>,
+}
+
+impl Target {
+    pub fn parse(words: &[String], allowed: &[Kind]) -> Result<Self, Invalid> {
+        let Some((first, rest)) = words.split_first() else { reject!("name a type, such as: pod") };
+        let Some((kind, _)) = first.split_once('/') else {
+            return Ok(Self { kind: Kind::parse(first, allowed)?, names: rest.to_vec() });
+        };
+        let kind = Kind::parse(kind, allowed)?;
+        Ok(Self { kind, names: words.iter().map(|word| without_kind(word, kind).to_owned()).collect() })
+    }
+
+    pub fn keys(&self, context: &Context) -> Result<Vec<PodKey>, Invalid> {
+        self.names.iter().map(|name| PodKey::new(context.namespace(), name)).collect()
+    }
+}
+
+fn without_kind(word: &str, kind: Kind) -> &str {
+    word.split_once('/')
+        .filter(|(prefix, _)| kind.spellings().contains(prefix))
+        .map_or(word, |(_, name)| name)
+}
+
+impl Context {
+    /// The pod that `NAME` or `pod/NAME` means.
+    pub fn pod(&self, word: &str) -> Result<PodKey, Invalid> {
+        PodKey::new(self.namespace(), without_kind(word, Kind::Pod))
+    }
+}

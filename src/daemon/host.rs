@@ -1,0 +1,131 @@
+//! Everything that the daemon asks of the machine. Each call may block.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::actuate::{PodCgroups, Tiers};
+use crate::cgroup::{self, Cgroup, Dir, Root, container_path, optional, pod_path};
+use crate::model::{CpuStat, Credentials, File, Invalid, Level, MemoryUsage, Pod, PodDefinition, Protection};
+use crate::runtime::{self, Launch, Link, StateDir};
+
+/// Tests stand in a fake.
+pub trait Host: Send + Sync {
+    fn root(&self) -> &Path;
+    fn is_root_gone(&self) -> bool;
+    fn tiers(&self) -> &Tiers;
+    /// Whether a new pod's processes could be started. Changes nothing.
+    fn check(&self, definition: &PodDefinition, creator: Credentials) -> Result<(), Invalid>;
+    /// What about this machine will keep the pod from working as it asks.
+    fn warnings(&self, pod: &Pod) -> Vec<String>;
+    fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), cgroup::Error>;
+    fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error>;
+    /// The result arrives through [`Handle::hear`](super::Handle::hear).
+    fn start(&self, pod: &Pod, container: usize, oom_score_adj: i32);
+    fn stop(&self, pod: &Pod, container: usize, grace: Duration) -> Result<(), String>;
+    fn tear_down(&self, pod: &Pod, discard: bool) -> Result<(), String>;
+}
+
+pub struct LinuxHost {
+    root: Root,
+    tiers: Tiers,
+    state_dir: Arc<StateDir>,
+    keeper: Arc<Link>,
+}
+
+impl LinuxHost {
+    pub fn new(root: Root, state_dir: Arc<StateDir>, keeper: Arc<Link>) -> Result<Self, cgroup::Error> {
+        let [top, burstable, best_effort] = root.tiers()?.map(boxed);
+        Ok(Self { root, tiers: Tiers::new(top, burstable, best_effort), state_dir, keeper })
+    }
+
+    fn open_container(&self, pod: &Pod, index: usize) -> Result<Dir, cgroup::Error> {
+        Dir::open(&container_path(self.root(), pod, index))
+    }
+}
+
+fn boxed(dir: Dir) -> Box<dyn Cgroup> {
+    Box::new(dir)
+}
+
+impl Host for LinuxHost {
+    fn root(&self) -> &Path {
+        self.root.path()
+    }
+
+    fn is_root_gone(&self) -> bool {
+        self.root.is_gone()
+    }
+
+    fn tiers(&self) -> &Tiers {
+        &self.tiers
+    }
+
+    fn check(&self, definition: &PodDefinition, creator: Credentials) -> Result<(), Invalid> {
+        let spec = &definition.spec;
+        let first_init =
+            spec.containers.iter().position(|container| container.role != crate::model::Role::App);
+        for (index, container) in
+            spec.containers.iter().enumerate().filter(|&(index, _)| spec.runs_process(index))
+        {
+            runtime::check_container(container, creator, first_init.is_none_or(|first| index == first))
+                .map_err(|why| why.within(spec.describe(Level::Container(index))).within(&definition.key))?;
+        }
+        Ok(())
+    }
+
+    fn warnings(&self, pod: &Pod) -> Vec<String> {
+        let (file, property) = match pod.policy().protection {
+            Some(Protection::Min) => (File::MemoryMin, "MemoryMin"),
+            Some(Protection::Low) => (File::MemoryLow, "MemoryLow"),
+            _ => return Vec::new(),
+        };
+        let ancestors: Vec<String> =
+            self.root.ancestors_without(file).iter().map(|path| path.display().to_string()).collect();
+        if ancestors.is_empty() {
+            return Vec::new();
+        }
+        vec![format!(
+            "{file} is 0 in {}, which cancels the pod's memory protection when the machine runs short. \
+             Raise it there (under systemd: systemctl set-property UNIT {property}=SIZE)",
+            ancestors.join(" and ")
+        )]
+    }
+
+    fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), cgroup::Error> {
+        let dir = self.open_container(pod, container)?;
+        Ok((dir.memory_usage()?, dir.cpu_stat()?))
+    }
+
+    fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error> {
+        let dirs = self.root.ensure_pod(pod)?;
+        Ok(PodCgroups { pod: boxed(dirs.pod), containers: dirs.containers.into_iter().map(boxed).collect() })
+    }
+
+    fn start(&self, pod: &Pod, container: usize, oom_score_adj: i32) {
+        self.keeper.start(Launch::next(
+            pod,
+            container,
+            container_path(self.root(), pod, container),
+            oom_score_adj,
+        ));
+    }
+
+    fn stop(&self, pod: &Pod, container: usize, grace: Duration) -> Result<(), String> {
+        let stop = |dir| runtime::stop(&dir, pod.containers[container].process(), grace);
+        optional(self.open_container(pod, container).and_then(stop))
+            .map(drop)
+            .map_err(|error| error.to_string())
+    }
+
+    fn tear_down(&self, pod: &Pod, discard: bool) -> Result<(), String> {
+        let remove = |dir: Dir| dir.kill().and_then(|()| dir.remove());
+        optional(Dir::open(&pod_path(self.root(), pod)).and_then(remove))
+            .map_err(|error| error.to_string())?;
+        if discard {
+            self.state_dir.discard(pod.uid).map_err(|error| error.to_string())?;
+            self.keeper.forget(pod.uid);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! The single owner of the [`Node`]: one thread that feeds it requests and facts, stores what
+//! changed, and hands its actions to workers. That thread never waits for the kernel.
+
+mod handle;
+mod host;
+mod waiters;
+mod workers;
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::{broadcast, oneshot};
+
+use crate::model::{Pod, PodKey};
+use crate::node::{Action, Fact, Node, Now, PodChange, Refusal};
+use crate::store::{self, Batch, Store};
+use waiters::{Goal, Waiters};
+use workers::Workers;
+
+pub use handle::{Handle, Inbox, channel};
+pub use host::{Host, LinuxHost};
+pub use waiters::{Answer, Effect};
+
+/// Changes that a restart would find out again ride along with the next commit, or wait this long.
+const LAZY_SAVE: Duration = Duration::from_millis(200);
+const SAVE_RETRY: Duration = Duration::from_secs(1);
+/// How long start-up waits for restored pods to settle before it serves anyway.
+const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// How many changes a watcher may fall behind.
+const WATCH_BACKLOG: usize = 1024;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error("{0} could not be started, and was removed again: {1}")]
+    NotStarted(PodKey, String),
+    #[error("{0} ended or was deleted before the request completed")]
+    Interrupted(PodKey),
+    #[error("nothing was changed: {0}")]
+    NotStored(Arc<store::Error>),
+    #[error("resizelet is stopping")]
+    Stopping,
+}
+
+/// Why the daemon cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Fatal {
+    #[error(transparent)]
+    Store(#[from] store::Error),
+    #[error(
+        "the cgroup root was removed, and the workloads with it. Start resizelet again to bring them back"
+    )]
+    RootGone,
+}
+
+/// One entry of a watch.
+#[derive(Debug, Clone)]
+pub enum Watched {
+    Added(Arc<Pod>),
+    Modified(Arc<Pod>),
+    Deleted(Arc<Pod>),
+}
+
+type Reply = oneshot::Sender<Result<Answer, Error>>;
+type Change = Box<dyn FnOnce(&mut Node, Now) -> Result<Goal, Refusal> + Send>;
+type Read = Box<dyn FnOnce(&Node, &broadcast::Sender<Watched>) + Send>;
+
+enum Message {
+    Change(Change, Reply),
+    Read(Read),
+    Fact(Fact),
+    RootGone,
+    Stop,
+}
+
+pub struct Daemon {
+    node: Node,
+    store: Store,
+    inbox: mpsc::Receiver<Message>,
+    workers: Workers,
+    waiters: Waiters,
+    watchers: broadcast::Sender<Watched>,
+    /// Actions that wait for their pod's changes to be stored.
+    held: Vec<Action>,
+    save_at: Option<Instant>,
+}
+
+pub fn now() -> Now {
+    Now { wall: Timestamp::now(), steady: Instant::now() }
+}
+
+impl Daemon {
+    /// `pool` lends the threads that run plans.
+    pub fn new(
+        mut node: Node,
+        store: Store,
+        host: Arc<dyn Host>,
+        inbox: Inbox,
+        pool: tokio::runtime::Handle,
+    ) -> Self {
+        let mut workers = Workers::new(host, inbox.sender, pool);
+        // Read here, in one go, rather than by a thread for each pod.
+        for pod in node.pods().filter(|pod| !pod.is_ending()).cloned().collect::<Vec<_>>() {
+            node.handle(workers.prepare_now(&pod), now());
+        }
+        Self {
+            node,
+            store,
+            inbox: inbox.receiver,
+            workers,
+            waiters: Waiters::default(),
+            watchers: broadcast::Sender::new(WATCH_BACKLOG),
+            held: Vec::new(),
+            save_at: None,
+        }
+    }
+
+    /// Serves until [`Handle::stop`]. Workloads and their limits stay as they are.
+    pub fn run(mut self) -> Result<(), Fatal> {
+        let result = self.serve();
+        self.workers.cancel_plans();
+        result.and(self.save().map_err(Fatal::from))
+    }
+
+    fn serve(&mut self) -> Result<(), Fatal> {
+        // Clients wait until the restored pods agree with the kernel again, so that a restart
+        // does not show.
+        let mut settle_until = Some(Instant::now() + SETTLE_TIME);
+        let (mut changes, mut reads) = (Vec::new(), Vec::new());
+        let mut first = None;
+        loop {
+            for message in first.into_iter().chain(self.inbox.try_iter()) {
+                match message {
+                    Message::Change(change, reply) => changes.push((change, reply)),
+                    Message::Read(read) => reads.push(read),
+                    Message::Fact(fact) => self.node.handle(fact, now()),
+                    Message::RootGone => return Err(Fatal::RootGone),
+                    Message::Stop => return Ok(()),
+                }
+            }
+            self.advance();
+            settle_until.take_if(|until| self.node.is_idle() || *until <= Instant::now());
+            if settle_until.is_none() {
+                self.make_changes(std::mem::take(&mut changes));
+                for read in reads.drain(..) {
+                    read(&self.node, &self.watchers);
+                }
+            }
+
+            let deadlines =
+                [self.node.next_deadline(), self.waiters.next_deadline(), self.save_at, settle_until];
+            first = match deadlines.into_iter().flatten().min() {
+                Some(deadline) => {
+                    self.inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+                }
+                None => self.inbox.recv().ok(),
+            };
+        }
+    }
+
+    /// Requests that arrive together share one commit. If it fails, none of them has happened.
+    fn make_changes(&mut self, changes: Vec<(Change, Reply)>) {
+        if changes.is_empty() {
+            return;
+        }
+        let results: Vec<_> =
+            changes.into_iter().map(|(change, reply)| (change(&mut self.node, now()), reply)).collect();
+        let stored = if self.node.unsaved().is_urgent() { self.save().map_err(Arc::new) } else { Ok(()) };
+        if let Err(error) = &stored {
+            tracing::error!("{error}");
+            self.node.roll_back();
+        }
+        for (result, reply) in results {
+            match (result, &stored) {
+                (Ok(goal), Ok(())) => self.waiters.add(goal, reply),
+                (Ok(_), Err(error)) => drop(reply.send(Err(Error::NotStored(Arc::clone(error))))),
+                (Err(refusal), _) => drop(reply.send(Err(refusal.into()))),
+            }
+        }
+        self.advance();
+    }
+
+    /// Lets the node decide, stores what it must, acts, and tells whoever is waiting.
+    fn advance(&mut self) {
+        let now = now();
+        self.held.extend(self.node.poll_actions(now));
+        if self.node.unsaved().is_urgent() || self.save_at.is_some_and(|at| at <= now.steady) {
+            if let Err(error) = self.save() {
+                tracing::error!("{error}");
+                self.save_at = Some(now.steady + SAVE_RETRY);
+            }
+        } else if !self.node.unsaved().is_empty() {
+            self.save_at.get_or_insert(now.steady + LAZY_SAVE);
+        }
+
+        let unsaved = self.node.unsaved();
+        let ready = self.held.extract_if(.., |action| {
+            !(action.task.waits_for_store() && unsaved.is_urgent_for(action.pod.uid))
+        });
+        let tiers = (!unsaved.is_urgent()).then(|| self.node.tier_values());
+        self.workers.dispatch(ready.collect(), tiers);
+
+        for PodChange { before, after } in self.node.take_changes() {
+            let entry = match (before, after) {
+                (None, Some(pod)) => Watched::Added(self.node.view(&pod)),
+                (Some(_), Some(pod)) => Watched::Modified(self.node.view(&pod)),
+                (Some(pod), None) => {
+                    self.waiters.pod_is_gone(&pod);
+                    Watched::Deleted(pod)
+                }
+                (None, None) => continue,
+            };
+            // Fails only if nobody is watching.
+            let _ = self.watchers.send(entry);
+        }
+        self.waiters.answer(&self.node, now.steady);
+    }
+
+    fn save(&mut self) -> Result<(), store::Error> {
+        let (events, oldest_event) = self.node.unsaved_events();
+        let pods = self.node.unsaved().uids().map(|uid| (uid, self.node.pod(uid).map(Arc::as_ref)));
+        let batch = Batch { pods: pods.collect(), events: events.collect(), oldest_event };
+        self.store.commit(&batch)?;
+        for event in batch.events {
+            let pod = format_args!("{}/{}", event.pod.namespace, event.pod.name);
+            if event.reason.is_warning() {
+                tracing::warn!("{pod} {:?}: {}", event.reason, event.message);
+            } else {
+                tracing::info!("{pod} {:?}: {}", event.reason, event.message);
+            }
+        }
+        self.node.mark_saved();
+        self.save_at = None;
+        Ok(())
+    }
+}

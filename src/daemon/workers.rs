@@ -1,0 +1,122 @@
+//! Runs the node's actions off the daemon's thread, and sends back what came of each.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+
+use super::{Host, Message};
+use crate::actuate::{self, PodCgroups};
+use crate::model::{Obstacle, Pod, Uid};
+use crate::node::{Action, Fact, Plan, PlanEnd, PlanReport, Task, TierValues};
+
+pub struct Workers {
+    shared: Arc<Shared>,
+    pool: tokio::runtime::Handle,
+    /// Stops each pod's latest plan.
+    cancels: HashMap<Uid, Arc<AtomicBool>>,
+}
+
+struct Shared {
+    host: Arc<dyn Host>,
+    facts: mpsc::Sender<Message>,
+    open: Mutex<HashMap<Uid, Arc<PodCgroups>>>,
+}
+
+impl Workers {
+    pub fn new(host: Arc<dyn Host>, facts: mpsc::Sender<Message>, pool: tokio::runtime::Handle) -> Self {
+        Self {
+            shared: Arc::new(Shared { host, facts, open: Mutex::default() }),
+            pool,
+            cancels: HashMap::new(),
+        }
+    }
+
+    pub fn prepare_now(&mut self, pod: &Pod) -> Fact {
+        self.shared.prepare(pod)
+    }
+
+    pub fn dispatch(&mut self, actions: Vec<Action>, tiers: Option<TierValues>) {
+        let tiers_moved = tiers.is_some_and(|target| self.shared.host.tiers().aim_at(target));
+        // Every plan brings the tiers up to date, so that they are right when its caller hears.
+        if tiers_moved && !actions.iter().any(|action| matches!(action.task, Task::Apply(_))) {
+            self.spawn(|shared| {
+                if let Err(error) = shared.host.tiers().sync() {
+                    tracing::error!("{error}");
+                }
+                None
+            });
+        }
+        for Action { pod, task } in actions {
+            let uid = pod.uid;
+            match task {
+                Task::Prepare => self.spawn(move |shared| Some(shared.prepare(&pod))),
+                Task::Apply(plan) => {
+                    let cancelled = Arc::new(AtomicBool::new(false));
+                    self.cancels.insert(uid, Arc::clone(&cancelled));
+                    self.spawn(move |shared| Some(Fact::Applied(uid, shared.apply(&pod, plan, &cancelled))));
+                }
+                Task::CancelPlan => {
+                    self.cancels.remove(&uid).iter().for_each(|flag| flag.store(true, Ordering::Release))
+                }
+                Task::Start { container, oom_score_adj } => self.spawn(move |shared| {
+                    shared.host.start(&pod, container, oom_score_adj);
+                    None
+                }),
+                Task::Stop { container, grace } => {
+                    self.spawn(move |shared| {
+                        Some(Fact::Stopped(uid, container, shared.host.stop(&pod, container, grace)))
+                    });
+                }
+                Task::TearDown { discard } => {
+                    self.cancels.remove(&uid);
+                    self.spawn(move |shared| {
+                        shared.open().remove(&uid);
+                        Some(Fact::TornDown(uid, shared.host.tear_down(&pod, discard)))
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn cancel_plans(&self) {
+        for flag in self.cancels.values() {
+            flag.store(true, Ordering::Release);
+        }
+    }
+
+    fn spawn(&self, job: impl FnOnce(&Shared) -> Option<Fact> + Send + 'static) {
+        let shared = Arc::clone(&self.shared);
+        self.pool.spawn_blocking(move || {
+            let message = match job(&shared) {
+                Some(Fact::Prepared(_, Err(_))) if shared.host.is_root_gone() => Message::RootGone,
+                Some(fact) => Message::Fact(fact),
+                None => return,
+            };
+            // Fails only once the daemon has stopped. The next one finds the fact out again.
+            let _ = shared.facts.send(message);
+        });
+    }
+}
+
+impl Shared {
+    fn open(&self) -> std::sync::MutexGuard<'_, HashMap<Uid, Arc<PodCgroups>>> {
+        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn prepare(&self, pod: &Pod) -> Fact {
+        let values = self.host.ensure_cgroups(pod).and_then(|cgroups| {
+            let values = actuate::observe(&cgroups)?;
+            self.open().insert(pod.uid, Arc::new(cgroups));
+            Ok(values)
+        });
+        Fact::Prepared(pod.uid, values.map_err(|error| error.to_string()))
+    }
+
+    fn apply(&self, pod: &Pod, plan: Plan, cancelled: &AtomicBool) -> PlanReport {
+        let cgroups = self.open().get(&pod.uid).cloned().ok_or_else(|| "its cgroups are not open".to_owned());
+        match self.host.tiers().sync().map_err(|error| error.to_string()).and(cgroups) {
+            Ok(cgroups) => actuate::run(&plan, &pod.spec, &cgroups, cancelled),
+            Err(why) => PlanReport { actual: plan.from, end: PlanEnd::Blocked(Obstacle::Failed(why)) },
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! resizelet changes the CPU and memory of running Linux workloads without restarting them.
+//!
+//! The crate is its two programs and [`v1`], the generated gRPC client. `docs/architecture.md`
+//! follows a request through the private modules.
+
+mod actuate;
+mod api;
+mod cgroup;
+mod cli;
+mod daemon;
+mod manifest;
+mod model;
+mod node;
+mod paths;
+mod runtime;
+mod server;
+#[cfg(test)]
+mod sim;
+mod store;
+mod wire;
+
+#[doc(hidden)]
+pub use {cli::main as resizectl_main, server::main as resizelet_main};
+
+/// The `resizelet.v1` API, generated from `proto/resizelet/v1`.
+///
+/// Messages gain fields over time, so build them with `..Default::default()`.
+#[allow(clippy::all, clippy::pedantic, reason = "generated")]
+pub mod v1 {
+    tonic::include_proto!("resizelet.v1");
+}

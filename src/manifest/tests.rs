@@ -1,0 +1,131 @@
+use super::*;
+use crate::model::fixtures::resources;
+use crate::model::{ResizePolicy, Role};
+
+const WEB: &str = "\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: web
+  labels:
+    live: yes
+spec:
+  securityContext: {runAsUser: 33}
+  initContainers:
+  - name: log
+    image: logger
+    restartPolicy: Always
+  containers:
+  - name: app
+    command: [server, \"8080\"]
+    env:
+    - {name: EMPTY}
+    - {name: NOTE, value: \"no: #1\\n\"}
+    resizePolicy:
+    - {resourceName: memory, restartPolicy: RestartContainer}
+    resources:
+      requests: {cpu: 0.1, memory: 129e6}
+      limits: {cpu: 2, memory: 1Gi}
+";
+
+fn pod(bytes: &[u8]) -> PodManifest {
+    let [pod] = <[_; 1]>::try_from(read(bytes, None).unwrap()).unwrap();
+    pod
+}
+
+#[test]
+fn reads_a_pod() {
+    let PodManifest { definition, ignored } = pod(WEB.as_bytes());
+    let [log, app] = &definition.spec.containers[..] else { panic!("{definition:?}") };
+    assert_eq!(
+        (log.role, log.run_as_user, app.resize_policy.memory),
+        (Role::Sidecar, Some(33), ResizePolicy::RestartContainer)
+    );
+    assert_eq!(definition.sizing.containers[1], resources("100m/2 129M/1Gi"));
+    assert_eq!((&*definition.labels["live"], ignored.len()), ("yes", 0));
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_pod() {
+    let clean = pod(WEB.as_bytes());
+    let json = pod_to_json(&clean.definition);
+    let utf16 =
+        |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect::<Vec<u8>>();
+    let windows = format!("\u{feff}{}", WEB.replace('\n', "\r\n"));
+    for bytes in [
+        windows.clone().into_bytes(),
+        utf16(&windows, u16::to_le_bytes),
+        utf16(&windows, u16::to_be_bytes),
+        utf16(WEB, u16::to_le_bytes),
+        format!("# note\n---\n{WEB}---\n---\n# end").into_bytes(),
+        to_yaml(&json).unwrap().into_bytes(),
+        json.to_string().into_bytes(),
+        format!("{json:#}").replace("  ", "\t").into_bytes(),
+        serde_json::json!({"apiVersion": "v1", "kind": "List", "items": [json]}).to_string().into_bytes(),
+    ] {
+        assert_eq!(pod(&bytes), clean, "{}", String::from_utf8_lossy(&bytes));
+    }
+}
+
+#[test]
+fn what_is_not_honoured_is_named() {
+    let text = WEB.replace("    env:\n", "    ports: [{containerPort: 80}]\n    volumeMounts: []\n    env:\n    - {name: S, valueFrom: {secretKeyRef: {}}}\n");
+    let manifest = pod(text.replace("runAsUser: 33", "runAsUser: 33, fsGroup: 1").as_bytes());
+    assert_eq!(
+        manifest.ignored,
+        ["spec.securityContext.fsGroup", "spec.containers[0].ports", "spec.containers[0].env[0].valueFrom"]
+    );
+    assert_eq!(manifest.definition, pod(WEB.as_bytes()).definition);
+}
+
+#[test]
+fn a_fault_is_named_with_its_line() {
+    for (from, to, message) in [
+        (
+            "      limits",
+            "      limts",
+            "line 23: spec.containers[0].resources.limts: unknown field; did you mean limits?",
+        ),
+        (
+            "memory: 1Gi",
+            "memory: 1GB",
+            "line 23: spec.containers[0].resources.limits.memory: \"1GB\" is not a valid memory quantity: did you mean 1Gi?",
+        ),
+        ("memory: 1Gi", "memory: 128", "did you mean 128Mi?"),
+        ("{cpu: 2", "{CPU: 2", "did you mean cpu?"),
+        ("{cpu: 2", "{cpu: 2, cpu: 3", "line 23: it is not valid YAML"),
+        ("\"8080\"", "8080", "line 15: spec.containers[0].command[1]: expected text in quotes"),
+        ("name: web", "name: ../x", "line 4: metadata.name: \"../x\" is not a valid pod name"),
+        ("kind: Pod", "kind: Deployment", "line 2: kind: resizelet does not take a \"Deployment\""),
+        ("kind: Pod", "Kind: Pod", "line 2: Kind: unknown field; did you mean kind?"),
+        ("RestartContainer", "Restartcontainer", "did you mean RestartContainer?"),
+        ("  name: web", "\tname: web", "line 4: it is indented with a tab"),
+        ("  name: web", "\u{a0}\u{a0}name: web", "line 4: there is a no-break"),
+        ("name: web", "name:\u{a0}web", "line 4: there is a no-break"),
+        ("apiVersion", "```yaml\napiVersion", "line 1: there is a Markdown code fence"),
+        (WEB, "# nothing\n", "it is empty"),
+        (WEB, "hello", "line 1: expected a mapping"),
+    ] {
+        let error = read(WEB.replace(from, to).as_bytes(), None).unwrap_err().0;
+        assert!(error.contains(message), "{error}");
+    }
+    assert!(
+        read(b"kind: Pod\nname: caf\xe9\n", None).unwrap_err().0.starts_with("line 2: it is neither UTF-8")
+    );
+}
+
+#[test]
+fn a_block_of_text_may_hold_anything() {
+    let script = "    args:\n    - |\n      \ttabbed\n      \u{a0}spaced\n    env:\n";
+    let manifest = pod(WEB.replace("    env:\n", script).as_bytes());
+    assert_eq!(manifest.definition.spec.containers[1].args, ["\ttabbed\n\u{a0}spaced\n"]);
+}
+
+#[test]
+fn the_namespace_flag_fills_in_but_never_overrides() {
+    assert_eq!(read(WEB.as_bytes(), Some("team")).unwrap()[0].definition.key.namespace, "team");
+    let own = WEB.replace("  name: web", "  name: web\n  namespace: own");
+    assert!(
+        read(own.as_bytes(), Some("team")).unwrap_err().0.contains("it says \"own\", and -n says \"team\"")
+    );
+}

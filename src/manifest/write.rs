@@ -1,0 +1,78 @@
+//! A pod as a Kubernetes object, which reads back as the same pod.
+
+use serde_json::{Map, Value, json};
+
+use crate::model::{ContainerSpec, PerResource, PodDefinition, Resource, Resources, Role};
+
+pub fn pod_to_json(pod: &PodDefinition) -> Value {
+    let spec = &pod.spec;
+    let containers = |init: bool| {
+        let all = spec.containers.iter().zip(&pod.sizing.containers);
+        all.filter(|(container, _)| (container.role != Role::App) == init)
+            .map(|(container, resources)| container_to_json(container, resources))
+            .collect::<Value>()
+    };
+    json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": without_empty(json!({
+            "name": pod.key.name,
+            "namespace": pod.key.namespace,
+            "labels": pod.labels,
+            "annotations": pod.annotations,
+        })),
+        "spec": without_empty(json!({
+            "initContainers": containers(true),
+            "containers": containers(false),
+            "resources": resources_to_json(&pod.sizing.pod),
+            "overhead": amounts_to_json(PerResource::from_fn(|resource| Some(spec.overhead[resource]).filter(|&amount| amount > 0))),
+            "priority": spec.priority,
+            "restartPolicy": format!("{:?}", spec.restart_policy),
+            "terminationGracePeriodSeconds": spec.termination_grace_seconds,
+        })),
+    })
+}
+
+fn container_to_json(container: &ContainerSpec, resources: &Resources) -> Value {
+    let policy = |resource: Resource| json!({"resourceName": resource.name(), "restartPolicy": format!("{:?}", container.resize_policy[resource])});
+    let mut json = without_empty(json!({
+        "name": container.name,
+        "image": container.image,
+        "command": container.command,
+        "args": container.args,
+        "workingDir": container.working_dir,
+        "env": container.env.iter().map(|(name, value)| json!({"name": name, "value": value})).collect::<Value>(),
+        "securityContext": container.run_as_user.map(|uid| json!({"runAsUser": uid})),
+        "restartPolicy": (container.role == Role::Sidecar).then_some("Always"),
+        "resizePolicy": Resource::ALL.map(policy),
+    }));
+    json["resources"] = resources_to_json(resources);
+    json
+}
+
+pub fn resources_to_json(resources: &Resources) -> Value {
+    without_empty(
+        json!({"requests": amounts_to_json(resources.requests), "limits": amounts_to_json(resources.limits)}),
+    )
+}
+
+pub fn amounts_to_json(amounts: PerResource<Option<u64>>) -> Value {
+    let entry = |resource: Resource| {
+        Some((resource.name().to_owned(), resource.quantity(amounts[resource]?).to_string().into()))
+    };
+    Resource::ALL.into_iter().filter_map(entry).collect::<Map<_, _>>().into()
+}
+
+/// Drops the keys of an object that hold nothing, as Kubernetes does.
+pub fn without_empty(mut object: Value) -> Value {
+    if let Some(entries) = object.as_object_mut() {
+        entries.retain(|_, value| match value {
+            Value::Null => false,
+            Value::String(text) => !text.is_empty(),
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(entries) => !entries.is_empty(),
+            _ => true,
+        });
+    }
+    object
+}

@@ -1,0 +1,120 @@
+//! YAML, and so JSON, as a tree that remembers its lines. The only module that knows the parser.
+
+use std::fmt;
+
+use serde::Deserialize;
+use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::Spanned;
+
+use super::text;
+use crate::model::Invalid;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Yaml {
+    /// For the value of a key, the key's line. 0 if it has none.
+    pub(super) line: u64,
+    pub(super) value: Value,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Value {
+    Null,
+    Bool(bool),
+    /// In decimal. A fraction has the fewest digits that name it, so `0.1` stays `0.1`.
+    Number(String),
+    Text(String),
+    List(Vec<Yaml>),
+    Mapping(Vec<(String, Yaml)>),
+}
+
+impl Yaml {
+    pub fn empty_mapping() -> Self {
+        Self { line: 0, value: Value::Mapping(Vec::new()) }
+    }
+}
+
+/// The documents of a file, without the empty ones.
+pub fn documents(bytes: &[u8]) -> Result<Vec<Yaml>, Invalid> {
+    let text = text::decode(bytes)?;
+    if let Some(slip) = text::structural_slip(&text) {
+        return Err(slip);
+    }
+    // Strict booleans keep `no` and `on` as text.
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    match serde_saphyr::from_multiple_with_options::<Yaml>(&text, options) {
+        Ok(documents) => Ok(documents.into_iter().filter(|document| document.value != Value::Null).collect()),
+        Err(error) => {
+            let line = error.location().map_or(1, |location| location.line());
+            let why = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+            Err(text::tab_slip(&text, line)
+                .unwrap_or_else(|| Invalid(format!("line {line}: it is not valid YAML or JSON: {why}"))))
+        }
+    }
+}
+
+pub fn to_yaml(value: &serde_json::Value) -> Result<String, Invalid> {
+    serde_saphyr::to_string(value).map_err(|error| Invalid(format!("cannot write YAML: {error}")))
+}
+
+impl<'de> Deserialize<'de> for Yaml {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<Value>::deserialize(deserializer)?;
+        Ok(Self { line: spanned.referenced.line(), value: spanned.value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ValueVisitor)
+    }
+}
+
+struct ValueVisitor;
+
+impl<'de> Visitor<'de> for ValueVisitor {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("text, a number, a list or a mapping")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_none<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(Value::Bool(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(Value::Number(value.to_string()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(Value::Number(value.to_string()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(Value::Number(value.to_string()))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(Value::Text(value.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Value::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Value, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<Spanned<String>, Value>()? {
+            entries.push((key.value, Yaml { line: key.referenced.line(), value }));
+        }
+        Ok(Value::Mapping(entries))
+    }
+}

@@ -1,0 +1,77 @@
+//! The `resizelet/` annotations, which set a pod's QoS and memory policy.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use super::{Invalid, closest, reject};
+
+pub const QOS_ANNOTATION: &str = "resizelet/qos";
+const PROTECTION: &str = "resizelet/memory-protection";
+const THROTTLING: &str = "resizelet/memory-throttling-factor";
+
+/// Which file protects a pod's memory request from reclaim.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Protection {
+    None,
+    Low,
+    Min,
+}
+
+/// Where `memory.high` lies between request and limit. Above 0 and at most 1.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct ThrottlingFactor(f64);
+
+impl ThrottlingFactor {
+    pub fn get(self) -> f64 {
+        self.0
+    }
+}
+
+impl FromStr for ThrottlingFactor {
+    type Err = Invalid;
+
+    fn from_str(text: &str) -> Result<Self, Invalid> {
+        match text.parse() {
+            Ok(factor) if factor > 0.0 && factor <= 1.0 => Ok(Self(factor)),
+            _ => reject!("{text:?} is not a number above 0 and at most 1, such as \"0.9\""),
+        }
+    }
+}
+
+/// What a pod's annotations ask for. `None` leaves the choice to the node.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Annotations {
+    /// The pod is always Burstable, and a resize may set or remove any value.
+    pub flexible: bool,
+    pub protection: Option<Protection>,
+    /// `Some(None)` turns throttling off whatever the node's policy.
+    pub throttling: Option<Option<ThrottlingFactor>>,
+}
+
+impl Annotations {
+    pub fn parse(annotations: &BTreeMap<String, String>) -> Result<Self, Invalid> {
+        let mut parsed = Self::default();
+        for (key, value) in annotations.iter().filter(|(key, _)| key.starts_with("resizelet/")) {
+            parsed.set(key, value).map_err(|why| why.within(format_args!("annotation {key:?}")))?;
+        }
+        Ok(parsed)
+    }
+
+    fn set(&mut self, key: &str, value: &str) -> Result<(), Invalid> {
+        match (key, value) {
+            (QOS_ANNOTATION, "flexible") => self.flexible = true,
+            (QOS_ANNOTATION, _) => reject!("{value:?} is not known; the only value is \"flexible\""),
+            (PROTECTION, "none") => self.protection = Some(Protection::None),
+            (PROTECTION, "low") => self.protection = Some(Protection::Low),
+            (PROTECTION, "min") => self.protection = Some(Protection::Min),
+            (PROTECTION, _) => reject!("{value:?} is not one of none, low and min"),
+            (THROTTLING, "none") => self.throttling = Some(None),
+            (THROTTLING, _) => self.throttling = Some(Some(value.parse()?)),
+            _ => match closest(key, [QOS_ANNOTATION, PROTECTION, THROTTLING]) {
+                Some(likely) => reject!("it is not known; did you mean {likely}?"),
+                None => reject!("it is not one of {QOS_ANNOTATION}, {PROTECTION} and {THROTTLING}"),
+            },
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,57 @@
+//! Pods, quantities and the rules about them. No I/O and no protobuf.
+//!
+//! The types that derive `Serialize` are also the stored format and the keeper's protocol. Give a
+//! new field a default, and never rename one.
+
+mod annotations;
+mod change;
+mod event;
+mod files;
+mod level;
+mod name;
+mod outcome;
+mod pod;
+mod quantity;
+mod resources;
+mod run;
+mod spec;
+mod totals;
+mod validate;
+
+#[cfg(test)]
+pub mod fixtures;
+
+pub use annotations::{Annotations, Protection, QOS_ANNOTATION, ThrottlingFactor};
+pub use change::{Bound, Change, Difference, ResourceChanges, SizingChange};
+pub use event::{Event, EventReason};
+pub use files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, MemoryUsage, PodValues, Value};
+pub use level::{Level, PerLevel};
+pub use name::{DEFAULT_NAMESPACE, PodKey, Scope, closest};
+pub use outcome::{Hold, Misfit, Obstacle, Outcome, Shortfall};
+pub use pod::{ContainerState, ContainerStatus, Credentials, Deletion, InProgress, Pending, Phase, Pod, Uid};
+pub use quantity::{Quantity, approximate_bytes, parse_amounts, parse_pairs};
+pub use resources::{Amounts, PerResource, Resource, Resources, Sizing};
+pub use run::{Exit, ExitReason, ProcessId, Run};
+pub use spec::{ContainerSpec, PodDefinition, PodSpec, ResizePolicy, RestartPolicy, Role};
+pub use totals::QosClass;
+pub use validate::validate_resize;
+
+/// Input that breaks a rule. The text names the cause, and the remedy where there is one.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Invalid(pub String);
+
+impl Invalid {
+    /// Says where the fault lies.
+    pub fn within(self, place: impl std::fmt::Display) -> Self {
+        Self(format!("{place}: {}", self.0))
+    }
+}
+
+/// Returns early with an [`Invalid`], formatted as by `format!`.
+macro_rules! reject {
+    ($($text:tt)*) => {
+        return Err($crate::model::Invalid(format!($($text)*)).into())
+    };
+}
+pub(crate) use reject;

@@ -1,0 +1,214 @@
+//! A pod as the node keeps it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Amounts, Annotations, Exit, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId, QosClass,
+    ResizePolicy, Resource, Resources, Role, Sizing,
+};
+
+pub type Uid = uuid::Uuid;
+
+/// Resources move through `desired`, `allocated` and `actuated`, in that order.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    pub uid: Uid,
+    pub key: PodKey,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub spec: Arc<PodSpec>,
+    pub qos: QosClass,
+    /// Its processes run as this user, unless they name another.
+    pub creator: Credentials,
+    /// Lets a repeated create find the pod that it made.
+    pub request_id: Option<String>,
+    pub created_at: Timestamp,
+
+    /// Counts the changes to `desired`.
+    pub generation: u64,
+    /// What was asked for.
+    pub desired: Sizing,
+    /// What the node admitted.
+    pub allocated: Sizing,
+    /// What the kernel was last seen to hold.
+    pub actuated: Sizing,
+    /// The room that the pod holds. It rises on allocation, and falls only after read-back.
+    pub charged: Amounts,
+    pub pending: Option<Pending>,
+    pub in_progress: Option<InProgress>,
+
+    /// In the order of `spec.containers`.
+    pub containers: Vec<ContainerStatus>,
+    /// The boot in which its init containers ran.
+    pub boot_id: String,
+    /// When its first containers had started. Until then, a failure undoes the creation.
+    pub started_at: Option<Timestamp>,
+    /// When it ended by itself and gave back its room.
+    pub finished_at: Option<Timestamp>,
+    pub deletion: Option<Deletion>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Credentials {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// The `PodResizePending` condition: `desired` is not admitted.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    pub misfit: Misfit,
+    pub generation: u64,
+    /// Its place in the queue. Editing a deferred request keeps it.
+    pub since: Timestamp,
+}
+
+/// The `PodResizeInProgress` condition: `allocated` is not yet in force.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InProgress {
+    pub obstacle: Option<Obstacle>,
+    pub generation: u64,
+    pub since: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Deletion {
+    pub at: Timestamp,
+    pub grace_seconds: u32,
+    /// Set when the pod is taken away again because it could not be started.
+    pub failed_start: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainerStatus {
+    pub state: ContainerState,
+    /// How the run before this one ended.
+    pub last_exit: Option<Exit>,
+    /// How many runs have begun.
+    pub runs: u32,
+    /// Short runs in a row. They set the delay before the next.
+    pub crashes: u32,
+    /// It is being stopped for a resize, and starts again however it exits.
+    pub restarting: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ContainerState {
+    #[default]
+    Waiting,
+    Running {
+        since: Timestamp,
+        /// `None` for an empty cgroup.
+        process: Option<ProcessId>,
+        started_with: Resources,
+    },
+    /// It will not run again.
+    Terminated(Exit),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+}
+
+impl ContainerStatus {
+    pub fn is_running(&self) -> bool {
+        matches!(self.state, ContainerState::Running { .. })
+    }
+
+    pub fn process(&self) -> Option<&ProcessId> {
+        match &self.state {
+            ContainerState::Running { process, .. } => process.as_ref(),
+            _ => None,
+        }
+    }
+
+    pub fn final_exit_code(&self) -> Option<i32> {
+        match &self.state {
+            ContainerState::Terminated(exit) => Some(exit.code),
+            _ => None,
+        }
+    }
+}
+
+impl Pod {
+    /// The pod's annotations, which were checked when they were set.
+    pub fn policy(&self) -> Annotations {
+        Annotations::parse(&self.annotations).unwrap_or_default()
+    }
+
+    fn statuses_of(&self, role: Role) -> impl Iterator<Item = &ContainerStatus> {
+        self.spec.indices_of(role).map(|index| &self.containers[index])
+    }
+
+    /// Whether it is deleted, or has no app container that will run again.
+    pub fn is_ending(&self) -> bool {
+        self.deletion.is_some()
+            || self.statuses_of(Role::App).all(|app| app.final_exit_code().is_some())
+            || self.statuses_of(Role::Init).any(|init| init.final_exit_code().is_some_and(|code| code != 0))
+    }
+
+    pub fn phase(&self) -> Phase {
+        if self.finished_at.is_none() {
+            let begun = self.statuses_of(Role::App).any(|app| app.runs > 0);
+            if begun { Phase::Running } else { Phase::Pending }
+        } else if self.statuses_of(Role::App).all(|app| app.final_exit_code() == Some(0)) {
+            Phase::Succeeded
+        } else {
+            Phase::Failed
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        !self.is_ending()
+            && self
+                .statuses_of(Role::App)
+                .chain(self.statuses_of(Role::Sidecar))
+                .all(ContainerStatus::is_running)
+    }
+
+    /// The init container or sidecar that the containers after it are waiting for.
+    pub fn awaited_init(&self) -> Option<usize> {
+        (0..self.containers.len()).find(|&index| match self.spec.containers[index].role {
+            Role::Init => self.containers[index].final_exit_code() != Some(0),
+            Role::Sidecar => {
+                !self.containers[index].is_running()
+                    && self.containers[index + 1..].iter().all(|later| later.runs == 0)
+            }
+            Role::App => false,
+        })
+    }
+
+    /// Whether the container's process started with resources that its resize policy does not let
+    /// change under it, and those are no longer the allocated ones.
+    pub fn needs_restart(&self, index: usize) -> bool {
+        let ContainerState::Running { process: Some(_), started_with, .. } = &self.containers[index].state
+        else {
+            return false;
+        };
+        Resource::ALL.into_iter().any(|resource| {
+            self.spec.containers[index].resize_policy[resource] == ResizePolicy::RestartContainer
+                && started_with.differs_in(&self.allocated.containers[index], resource)
+        })
+    }
+
+    /// Where its latest generation stands.
+    pub fn outcome(&self) -> Outcome {
+        match (&self.pending, &self.in_progress) {
+            (Some(pending), _) => Outcome::NotAdmitted(pending.misfit.clone()),
+            (None, Some(in_progress)) => Outcome::InProgress(in_progress.obstacle.clone()),
+            (None, None) => Outcome::Applied,
+        }
+    }
+
+    pub fn obstacle(&self) -> Option<&Obstacle> {
+        self.in_progress.as_ref()?.obstacle.as_ref()
+    }
+}

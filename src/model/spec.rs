@@ -1,0 +1,165 @@
+//! What a user declares about a pod.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Amounts, Invalid, Level, PerResource, PodKey, Sizing, reject};
+
+/// A pod as a manifest or a request states it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PodDefinition {
+    pub key: PodKey,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    pub spec: PodSpec,
+    pub sizing: Sizing,
+}
+
+/// The part of a pod that is fixed at creation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodSpec {
+    /// Init containers and sidecars in their start order, then the app containers.
+    pub containers: Vec<ContainerSpec>,
+    pub overhead: Amounts,
+    pub priority: i32,
+    pub restart_policy: RestartPolicy,
+    pub termination_grace_seconds: u32,
+    /// Runs the command of a container that names an image, on the host.
+    pub host_process: bool,
+}
+
+impl Default for PodSpec {
+    fn default() -> Self {
+        Self {
+            containers: Vec::new(),
+            overhead: Amounts::default(),
+            priority: 0,
+            restart_policy: RestartPolicy::Always,
+            termination_grace_seconds: 30,
+            host_process: false,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ContainerSpec {
+    pub name: String,
+    pub role: Role,
+    pub image: Option<String>,
+    pub command: Vec<String>,
+    pub args: Vec<String>,
+    pub env: Vec<(String, String)>,
+    pub working_dir: Option<String>,
+    pub run_as_user: Option<u32>,
+    pub resize_policy: PerResource<ResizePolicy>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    /// Runs to completion before the containers after it start.
+    Init,
+    /// Starts among the init containers, and runs until the app containers have ended.
+    Sidecar,
+    #[default]
+    App,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RestartPolicy {
+    Always,
+    OnFailure,
+    Never,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ResizePolicy {
+    #[default]
+    NotRequired,
+    RestartContainer,
+}
+
+impl PodSpec {
+    /// Whether resizelet starts a process for the container. Otherwise it is an empty cgroup.
+    pub fn runs_process(&self, index: usize) -> bool {
+        self.host_process || self.containers[index].image.is_none()
+    }
+
+    pub fn indices_of(&self, role: Role) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.containers.len()).filter(move |&index| self.containers[index].role == role)
+    }
+
+    /// Finds a container by name. An empty name means the only app container.
+    pub fn find_container(&self, name: &str) -> Result<usize, Invalid> {
+        let found = if name.is_empty() {
+            let mut apps = self.indices_of(Role::App);
+            apps.next().filter(|_| apps.next().is_none())
+        } else {
+            self.containers.iter().position(|container| container.name == name)
+        };
+        if let Some(index) = found {
+            return Ok(index);
+        }
+        let names: Vec<&str> = self.containers.iter().map(|container| &*container.name).collect();
+        if name.is_empty() {
+            reject!("it has several containers, so name one of: {}", names.join(", "));
+        }
+        reject!("it has no container {name:?}, only: {}", names.join(", "))
+    }
+
+    pub fn container_name(&self, level: Level) -> Option<&str> {
+        match level {
+            Level::Pod => None,
+            Level::Container(index) => Some(&self.containers[index].name),
+        }
+    }
+
+    /// A level as messages call it.
+    pub fn describe(&self, level: Level) -> String {
+        self.container_name(level)
+            .map_or("the pod as a whole".to_owned(), |name| format!("container {name:?}"))
+    }
+
+    /// The manifest field of the first difference from `other`.
+    pub fn first_difference(&self, other: &Self) -> Option<String> {
+        let same_list = (self.containers.iter().map(|c| (&c.name, c.role)))
+            .eq(other.containers.iter().map(|c| (&c.name, c.role)));
+        let first =
+            |fields: &[(&'static str, bool)]| fields.iter().find(|(_, same)| !same).map(|(field, _)| *field);
+        let in_pod = first(&[
+            ("the list of containers", same_list),
+            ("overhead", self.overhead == other.overhead),
+            ("priority", self.priority == other.priority),
+            ("restartPolicy", self.restart_policy == other.restart_policy),
+            (
+                "terminationGracePeriodSeconds",
+                self.termination_grace_seconds == other.termination_grace_seconds,
+            ),
+        ]);
+        in_pod.map(str::to_owned).or_else(|| {
+            self.containers.iter().zip(&other.containers).find_map(|(ours, theirs)| {
+                let field = first(&[
+                    ("image", ours.image == theirs.image),
+                    ("command", ours.command == theirs.command),
+                    ("args", ours.args == theirs.args),
+                    ("env", ours.env == theirs.env),
+                    ("workingDir", ours.working_dir == theirs.working_dir),
+                    ("runAsUser", ours.run_as_user == theirs.run_as_user),
+                    ("resizePolicy", ours.resize_policy == theirs.resize_policy),
+                ])?;
+                Some(format!("{field} of container {:?}", ours.name))
+            })
+        })
+    }
+}
+
+impl ContainerSpec {
+    /// The program and its arguments. With no command, a process that only waits.
+    pub fn argv(&self) -> Vec<String> {
+        if self.command.is_empty() {
+            let idle = if self.role == Role::Init { "0" } else { "infinity" };
+            return vec!["sleep".to_owned(), idle.to_owned()];
+        }
+        self.command.iter().chain(&self.args).cloned().collect()
+    }
+}

@@ -1,0 +1,130 @@
+//! Whether a request fits, and the deferred queue. Live usage plays no part.
+
+use std::sync::Arc;
+
+use super::events::describe_resize;
+use super::ledger::Save;
+use super::{Node, Now};
+use crate::model::{Amounts, EventReason, InProgress, Misfit, Pending, Pod, Resource, Shortfall, Uid};
+
+impl Node {
+    /// Whether a pod that holds `held` may hold `wanted`. Only what grows is tested, so a pod on an
+    /// overcommitted node can still shrink.
+    pub(super) fn fit(&self, held: Amounts, wanted: Amounts) -> Result<(), Misfit> {
+        let shortfalls: Vec<Shortfall> = (Resource::ALL.into_iter())
+            .filter(|&resource| wanted[resource] > held[resource])
+            .map(|resource| Shortfall {
+                resource,
+                requested: wanted[resource],
+                used: self.charged()[resource] - held[resource],
+                allocatable: self.policy.allocatable[resource],
+            })
+            .filter(|shortfall| shortfall.missing() > 0)
+            .collect();
+        let oversized: Vec<Shortfall> =
+            shortfalls.iter().copied().filter(|short| short.requested > short.allocatable).collect();
+        if !oversized.is_empty() {
+            Err(Misfit::Infeasible(oversized))
+        } else if !shortfalls.is_empty() {
+            Err(Misfit::Deferred(shortfalls))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn fit_desired(&self, pod: &Pod) -> Result<(), Misfit> {
+        self.fit(pod.charged, pod.desired.requests(&pod.spec))
+    }
+
+    /// A stored misfit with the figures of this moment. They move with every neighbour, so they
+    /// are worked out when asked for.
+    pub(super) fn current_misfit(&self, pod: &Pod, stored: &Misfit) -> Misfit {
+        self.fit_desired(pod).err().unwrap_or_else(|| stored.clone())
+    }
+
+    /// A pod as it is shown to clients.
+    pub fn view(&self, pod: &Arc<Pod>) -> Arc<Pod> {
+        let mut view = Arc::clone(pod);
+        if let Some(pending) = &pod.pending {
+            let misfit = self.current_misfit(pod, &pending.misfit);
+            Arc::make_mut(&mut view).pending = Some(Pending { misfit, ..*pending });
+        }
+        view
+    }
+
+    /// Allocates the pod's desired resources, or says in its conditions why not.
+    pub(super) fn admit(&mut self, uid: Uid, now: Now) {
+        let Some(pod) = self.pod(uid).cloned() else { return };
+        match self.fit_desired(&pod) {
+            Ok(()) if pod.desired == pod.allocated => self.edit(uid, Save::Now, |pod| pod.pending = None),
+            Ok(()) => self.allocate(&pod, now),
+            Err(misfit) => self.set_pending(&pod, misfit, now),
+        }
+    }
+
+    /// Tries every deferred resize, if room has come free. One that fits may overtake one that
+    /// does not.
+    pub(super) fn retry_deferred(&mut self, now: Now) {
+        if !self.ledger.take_room_freed() {
+            return;
+        }
+        for pod in self.deferred().cloned().collect::<Vec<_>>() {
+            if self.fit_desired(&pod).is_ok() {
+                self.allocate(&pod, now);
+            }
+        }
+    }
+
+    /// Moves a pending resize between Deferred and Infeasible after allocatable has changed. One
+    /// that fits now joins the queue, so that it lands in its turn.
+    pub(super) fn reassess_pending(&mut self, uid: Uid, now: Now) {
+        let Some(pod) = self.pod(uid).cloned() else { return };
+        let Some(pending) = &pod.pending else { return };
+        match self.fit_desired(&pod) {
+            Err(misfit) => self.set_pending(&pod, misfit, now),
+            Ok(()) => {
+                let queued = Pending { misfit: Misfit::Deferred(Vec::new()), ..*pending };
+                self.edit(uid, Save::Later, |pod| pod.pending = Some(queued));
+            }
+        }
+    }
+
+    fn allocate(&mut self, pod: &Pod, now: Now) {
+        let message =
+            format!("generation {}: {}", pod.generation, describe_resize(pod, &pod.allocated, &pod.desired));
+        self.record(pod, EventReason::ResizeStarted, message, now);
+        self.edit(pod.uid, Save::Now, |pod| {
+            pod.allocated = pod.desired.clone();
+            let requests = pod.allocated.requests(&pod.spec);
+            pod.charged = Amounts::from_fn(|resource| pod.charged[resource].max(requests[resource]));
+            pod.pending = None;
+        });
+        self.begin_actuation(pod.uid, now);
+    }
+
+    /// Marks the pod's files as out of date, and lifts every delay: the new values may be just
+    /// what a held decrease or a crashing container was waiting for.
+    pub(super) fn begin_actuation(&mut self, uid: Uid, now: Now) {
+        self.edit(uid, Save::Now, |pod| {
+            pod.in_progress =
+                Some(InProgress { obstacle: None, generation: pod.generation, since: now.wall });
+        });
+        if let Some((_, work)) = self.pod_and_work(uid) {
+            work.lift_delays();
+        }
+    }
+
+    fn set_pending(&mut self, pod: &Pod, misfit: Misfit, now: Now) {
+        let same_reason = pod.pending.as_ref().filter(|old| old.misfit.is_deferred() == misfit.is_deferred());
+        if same_reason.is_some_and(|old| old.generation == pod.generation) {
+            return;
+        }
+        let reason =
+            if misfit.is_deferred() { EventReason::ResizeDeferred } else { EventReason::ResizeInfeasible };
+        self.record(pod, reason, format!("generation {}: {misfit}", pod.generation), now);
+        let since = same_reason.map_or(now.wall, |old| old.since);
+        self.edit(pod.uid, Save::Now, |pod| {
+            pod.pending = Some(Pending { misfit, generation: pod.generation, since })
+        });
+    }
+}

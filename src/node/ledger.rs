@@ -1,0 +1,195 @@
+//! The table of pods. Every change goes through it, so its sums and its queue are always current,
+//! and it knows what to store, announce or undo.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::values::{TierSums, TierValues};
+use super::{NodePolicy, PodChange};
+use crate::model::{Amounts, Pod, PodKey, QosClass, Resource, Uid};
+
+/// How soon a change must reach the store.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Save {
+    /// A restart would find it out again from the kernel or the keeper.
+    Later,
+    /// Before it is acknowledged or acted on.
+    Now,
+}
+
+/// The pods that differ from the store, removed ones included.
+#[derive(Debug, Clone, Default)]
+pub struct Unsaved(BTreeMap<Uid, Save>);
+
+impl Unsaved {
+    pub fn uids(&self) -> impl Iterator<Item = Uid> {
+        self.0.keys().copied()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether a change may not be acknowledged or acted on until it is stored.
+    pub fn is_urgent(&self) -> bool {
+        self.0.values().any(|&save| save == Save::Now)
+    }
+
+    pub fn is_urgent_for(&self, uid: Uid) -> bool {
+        self.0.get(&uid) == Some(&Save::Now)
+    }
+}
+
+/// Higher priority first, then Guaranteed pods, then whoever has waited longest.
+type Rank = (Reverse<i32>, Reverse<bool>, Timestamp, Uid);
+
+fn rank(pod: &Pod) -> Option<Rank> {
+    let pending = pod.pending.as_ref().filter(|pending| pending.misfit.is_deferred())?;
+    Some((Reverse(pod.spec.priority), Reverse(pod.qos == QosClass::Guaranteed), pending.since, pod.uid))
+}
+
+pub struct Ledger {
+    policy: NodePolicy,
+    pods: HashMap<Uid, Arc<Pod>>,
+    names: BTreeMap<PodKey, Uid>,
+    queue: BTreeSet<Rank>,
+    charged: Amounts,
+    tiers: TierSums,
+    room_freed: bool,
+    unsaved: Unsaved,
+    /// Each pod changed since the last `take_changes`, and its need to be saved, as they were then.
+    journal: BTreeMap<Uid, (Option<Arc<Pod>>, Option<Save>)>,
+}
+
+impl Ledger {
+    pub fn new(policy: NodePolicy, stored: Vec<Pod>) -> Self {
+        let mut ledger = Self {
+            policy,
+            pods: HashMap::new(),
+            names: BTreeMap::new(),
+            queue: BTreeSet::new(),
+            charged: Amounts::default(),
+            tiers: TierSums::default(),
+            // Allocatable may have risen since the pods were stored.
+            room_freed: true,
+            unsaved: Unsaved::default(),
+            journal: BTreeMap::new(),
+        };
+        for pod in stored {
+            ledger.link(Arc::new(pod));
+        }
+        ledger
+    }
+
+    pub fn get(&self, uid: Uid) -> Option<&Arc<Pod>> {
+        self.pods.get(&uid)
+    }
+
+    pub fn find(&self, key: &PodKey) -> Option<&Arc<Pod>> {
+        self.get(*self.names.get(key)?)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.names.values().filter_map(|&uid| self.get(uid))
+    }
+
+    pub fn deferred(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.queue.iter().filter_map(|&(.., uid)| self.get(uid))
+    }
+
+    pub fn charged(&self) -> Amounts {
+        self.charged
+    }
+
+    pub fn tier_values(&self) -> TierValues {
+        self.tiers.values(&self.policy)
+    }
+
+    /// Whether any pod's charge has fallen since the last call.
+    pub fn take_room_freed(&mut self) -> bool {
+        std::mem::take(&mut self.room_freed)
+    }
+
+    pub fn insert(&mut self, pod: Pod) {
+        self.replace(pod.uid, Some(pod), Save::Now);
+    }
+
+    pub fn remove(&mut self, uid: Uid) {
+        self.replace(uid, None, Save::Now);
+    }
+
+    /// An edit that leaves the pod as it was is no change.
+    pub fn edit(&mut self, uid: Uid, save: Save, edit: impl FnOnce(&mut Pod)) {
+        let Some(present) = self.get(uid) else { return };
+        let mut pod = Pod::clone(present);
+        edit(&mut pod);
+        if pod != **present {
+            self.replace(uid, Some(pod), save);
+        }
+    }
+
+    fn replace(&mut self, uid: Uid, pod: Option<Pod>, save: Save) {
+        let total = self.charged;
+        let before = self.unlink(uid);
+        if let Some(pod) = pod {
+            self.link(Arc::new(pod));
+        }
+        self.room_freed |= Resource::ALL.iter().any(|&resource| self.charged[resource] < total[resource]);
+        let earlier_need = self.unsaved.0.get(&uid).copied();
+        self.unsaved.0.insert(uid, earlier_need.map_or(save, |earlier| earlier.max(save)));
+        self.journal.entry(uid).or_insert((before, earlier_need));
+    }
+
+    fn link(&mut self, pod: Arc<Pod>) {
+        for resource in Resource::ALL {
+            self.charged[resource] += pod.charged[resource];
+        }
+        self.tiers.add(&self.policy, &pod);
+        self.queue.extend(rank(&pod));
+        self.names.insert(pod.key.clone(), pod.uid);
+        self.pods.insert(pod.uid, pod);
+    }
+
+    fn unlink(&mut self, uid: Uid) -> Option<Arc<Pod>> {
+        let pod = self.pods.remove(&uid)?;
+        for resource in Resource::ALL {
+            self.charged[resource] -= pod.charged[resource];
+        }
+        self.tiers.subtract(&self.policy, &pod);
+        if let Some(rank) = rank(&pod) {
+            self.queue.remove(&rank);
+        }
+        self.names.remove(&pod.key);
+        Some(pod)
+    }
+
+    pub fn unsaved(&self) -> &Unsaved {
+        &self.unsaved
+    }
+
+    pub fn mark_saved(&mut self) {
+        self.unsaved.0.clear();
+    }
+
+    pub fn take_changes(&mut self) -> Vec<PodChange> {
+        let journal = std::mem::take(&mut self.journal);
+        journal
+            .into_iter()
+            .map(|(uid, (before, _))| PodChange { before, after: self.get(uid).cloned() })
+            .collect()
+    }
+
+    pub fn roll_back(&mut self) {
+        for (uid, (before, need)) in std::mem::take(&mut self.journal) {
+            self.unlink(uid);
+            if let Some(pod) = before {
+                self.link(pod);
+            }
+            self.unsaved.0.remove(&uid);
+            self.unsaved.0.extend(need.map(|save| (uid, save)));
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The node's decisions: what is admitted, what is written and what is started, in which order.
+//!
+//! Nothing here does I/O or reads a clock. The owner feeds in requests and facts, then collects
+//! what to store and announce ([`Node::unsaved`], [`Node::take_changes`]) and what to do
+//! ([`Node::poll_actions`]). Actions follow from state alone, so a node that is restored from the
+//! store carries on where it was.
+
+mod admission;
+mod events;
+mod facts;
+mod ledger;
+mod plan;
+mod policy;
+mod reconcile;
+mod requests;
+mod values;
+mod work;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+
+use crate::model::{Amounts, ContainerStatus, Event, Outcome, Pod, PodKey, Role, Uid};
+use events::EventLog;
+use ledger::{Ledger, Save};
+use work::Work;
+
+pub use facts::{Fact, PlanEnd, PlanReport};
+pub use ledger::Unsaved;
+pub use plan::{Plan, Write};
+pub use policy::NodePolicy;
+pub use reconcile::{Action, Task};
+pub use requests::{Expected, Origin, Refusal};
+pub use values::TierValues;
+
+/// One moment on two clocks: `wall` is recorded, and `steady` drives timers.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    pub wall: Timestamp,
+    pub steady: Instant,
+}
+
+pub struct Node {
+    policy: NodePolicy,
+    boot_id: String,
+    ledger: Ledger,
+    events: EventLog,
+    /// What is known of each pod beyond its stored record.
+    work: HashMap<Uid, Work>,
+    /// Pods to look at in the next [`Node::poll_actions`].
+    attention: BTreeSet<Uid>,
+    timers: BTreeSet<(Instant, Uid)>,
+}
+
+/// A pod that changed: `after` is `None` once it is gone.
+pub struct PodChange {
+    pub before: Option<Arc<Pod>>,
+    pub after: Option<Arc<Pod>>,
+}
+
+impl Node {
+    /// Takes every stored pod back at its allocation, whether or not the node still has room.
+    pub fn restore(
+        policy: NodePolicy,
+        boot_id: String,
+        pods: Vec<Pod>,
+        events: Vec<Event>,
+        now: Now,
+    ) -> Self {
+        let uids: BTreeSet<Uid> = pods.iter().map(|pod| pod.uid).collect();
+        let mut node = Self {
+            ledger: Ledger::new(policy, pods),
+            policy,
+            boot_id,
+            events: EventLog::new(events),
+            work: HashMap::new(),
+            attention: uids.clone(),
+            timers: BTreeSet::new(),
+        };
+        for uid in uids {
+            node.initialize_again_after_reboot(uid);
+            node.reassess_pending(uid, now);
+        }
+        node
+    }
+
+    fn initialize_again_after_reboot(&mut self, uid: Uid) {
+        let boot_id = self.boot_id.clone();
+        self.edit(uid, Save::Now, |pod| {
+            if pod.boot_id == boot_id || pod.is_ending() {
+                return;
+            }
+            pod.boot_id = boot_id;
+            for index in pod.spec.indices_of(Role::Init) {
+                let status = &mut pod.containers[index];
+                if status.final_exit_code().is_some() {
+                    *status = ContainerStatus { runs: status.runs, ..ContainerStatus::default() };
+                }
+            }
+        });
+    }
+
+    pub fn policy(&self) -> &NodePolicy {
+        &self.policy
+    }
+
+    /// The room that all pods hold together.
+    pub fn charged(&self) -> Amounts {
+        self.ledger.charged()
+    }
+
+    pub fn tier_values(&self) -> TierValues {
+        self.ledger.tier_values()
+    }
+
+    pub fn pod(&self, uid: Uid) -> Option<&Arc<Pod>> {
+        self.ledger.get(uid)
+    }
+
+    pub fn find(&self, key: &PodKey) -> Result<&Arc<Pod>, Refusal> {
+        self.ledger.find(key).ok_or_else(|| Refusal::NotFound(key.clone()))
+    }
+
+    /// By namespace, then name.
+    pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.ledger.pods()
+    }
+
+    /// The pods with a deferred resize, in the order in which they are tried.
+    pub fn deferred(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.ledger.deferred()
+    }
+
+    /// Oldest first.
+    pub fn events(&self) -> impl Iterator<Item = &Event> {
+        self.events.iter()
+    }
+
+    /// Where the request that made `generation` stands. `InProgress(None)` will change by itself.
+    pub fn outcome(&self, pod: &Pod, generation: u64) -> Outcome {
+        let rechecking = self.work.get(&pod.uid).is_some_and(|work| work.recheck);
+        match pod.outcome() {
+            _ if pod.generation != generation => Outcome::Superseded,
+            Outcome::NotAdmitted(stored) => Outcome::NotAdmitted(self.current_misfit(pod, &stored)),
+            Outcome::InProgress(_) if rechecking => Outcome::InProgress(None),
+            outcome => outcome,
+        }
+    }
+
+    /// Whether every container that can start now has started.
+    pub fn has_started(&self, pod: &Pod) -> bool {
+        pod.started_at.is_some() && self.work.get(&pod.uid).is_some_and(|work| !work.is_starting())
+    }
+
+    /// Whether no action is under way.
+    pub fn is_idle(&self) -> bool {
+        self.work.values().all(Work::is_idle)
+    }
+
+    /// When [`Node::poll_actions`] must be called again at the latest.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.timers.first().map(|&(at, _)| at)
+    }
+
+    /// The pods that differ from the store.
+    pub fn unsaved(&self) -> &Unsaved {
+        self.ledger.unsaved()
+    }
+
+    /// The events that the store lacks, and the sequence number of the oldest that it should keep.
+    pub fn unsaved_events(&self) -> (impl Iterator<Item = &Event>, u64) {
+        (self.events.unsaved(), self.events.oldest())
+    }
+
+    pub fn mark_saved(&mut self) {
+        self.ledger.mark_saved();
+        self.events.mark_saved();
+    }
+
+    /// What changed since the last call. Those changes can no longer be rolled back.
+    pub fn take_changes(&mut self) -> Vec<PodChange> {
+        self.events.checkpoint();
+        self.ledger.take_changes()
+    }
+
+    /// Undoes the requests made since [`Node::take_changes`], for when they cannot be stored.
+    /// No fact may have been handled, and no action polled, in between.
+    pub fn roll_back(&mut self) {
+        self.ledger.roll_back();
+        self.events.roll_back();
+    }
+
+    /// Changes a pod, if it is still there, and has it looked at.
+    fn edit(&mut self, uid: Uid, save: Save, edit: impl FnOnce(&mut Pod)) {
+        self.ledger.edit(uid, save, edit);
+        self.attention.insert(uid);
+    }
+
+    /// A pod and what is known of it, which starts blank.
+    fn pod_and_work(&mut self, uid: Uid) -> Option<(Arc<Pod>, &mut Work)> {
+        let pod = Arc::clone(self.ledger.get(uid)?);
+        let work = self.work.entry(uid).or_insert_with(|| Work::new(pod.containers.len()));
+        Some((pod, work))
+    }
+}

@@ -1,0 +1,66 @@
+//! The ordered writes that take a pod's cgroups from what they hold to what they should.
+
+use crate::model::{File, Level, PodValues, Resource, Value};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Plan {
+    /// What the files held when the plan was made.
+    pub from: PodValues,
+    /// Memory, then CPU. Stopping after any write leaves a safe state.
+    pub writes: Vec<Write>,
+    /// Containers whose processes get a new `oom_score_adj`.
+    pub oom_scores: Vec<(usize, i32)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Write {
+    pub level: Level,
+    pub file: File,
+    pub from: Value,
+    pub to: Value,
+}
+
+impl Write {
+    pub fn lowers(&self) -> bool {
+        self.to < self.from
+    }
+}
+
+/// The kubelet's order. For each resource the pod grows first and shrinks last, and in between
+/// containers give before others take. A file that is right already is not written: any write to
+/// `cpu.max` resets its throttling.
+pub fn ordered_writes(from: &PodValues, to: &PodValues) -> Vec<Write> {
+    let mut ordered = Vec::new();
+    for (resource, files) in [
+        (Resource::Memory, &[File::MemoryMax, File::MemoryHigh, File::MemoryMin, File::MemoryLow][..]),
+        (Resource::Cpu, &[File::CpuMax, File::CpuWeight]),
+    ] {
+        // A limit rises before what lies under it, and falls after.
+        let changes = |level| {
+            let all =
+                files.iter().map(|&file| Write { level, file, from: from[level][file], to: to[level][file] });
+            let (mut falling, rising): (Vec<_>, Vec<_>) =
+                all.filter(|write| write.from != write.to).partition(Write::lowers);
+            falling.reverse();
+            (falling, rising)
+        };
+        let (pod_falling, pod_rising) = changes(Level::Pod);
+        let (mut shrinking, mut growing) = (Vec::new(), Vec::new());
+        for level in (0..to.containers.len()).map(Level::Container) {
+            let (falling, rising) = changes(level);
+            let deciding = files.iter().find(|&&file| from[level][file] != to[level][file]);
+            // As in Kubernetes, a container that gains a limit takes its turn with the growing.
+            let shrinks = deciding
+                .is_some_and(|&file| from[level][file] != Value::Max && to[level][file] < from[level][file]);
+            if shrinks { &mut shrinking } else { &mut growing }.push([falling, rising].concat());
+        }
+        shrinking.reverse();
+        let mut writes = [pod_rising, shrinking.concat(), growing.concat(), pod_falling].concat();
+        if resource == Resource::Memory {
+            // Reclaim cannot take what is protected, so protections fall before any limit does.
+            writes.sort_by_key(|write| write.file.caps_memory() || !write.lowers());
+        }
+        ordered.extend(writes);
+    }
+    ordered
+}

@@ -1,0 +1,269 @@
+//! What to do next for each pod, worked out from its state.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ledger::Save;
+use super::plan::ordered_writes;
+use super::values::{oom_score_adj, pod_values};
+use super::work::{Job, Step};
+use super::{Node, Now, Plan};
+use crate::model::{ContainerState, EventReason, Exit, File, Pod, PodValues, Role, Run, Uid};
+
+/// Something for the node's owner to carry out. The [`Fact`](super::Fact) that each task names
+/// must come back.
+#[derive(Debug)]
+pub struct Action {
+    /// The pod as it was when the action was decided.
+    pub pod: Arc<Pod>,
+    pub task: Task,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Task {
+    /// Make the pod's cgroups if they are missing, and read their files: `Prepared`.
+    Prepare,
+    /// `Applied`.
+    Apply(Plan),
+    /// Stop the plan under way before its next write.
+    CancelPlan,
+    /// Have the keeper start the container's next run: `Run`, or `AllRuns` if the keeper is lost.
+    Start { container: usize, oom_score_adj: i32 },
+    /// SIGTERM, the grace period, then SIGKILL, until the cgroup is empty: `Stopped`.
+    Stop { container: usize, grace: Duration },
+    /// Remove the pod's cgroups, and with `discard` its logs too: `TornDown`.
+    TearDown { discard: bool },
+}
+
+impl Task {
+    /// Whether the task must wait until the pod's changes are stored. A crashed container starts
+    /// again even while the store's disk is full.
+    pub fn waits_for_store(&self) -> bool {
+        !matches!(self, Self::Prepare | Self::Start { .. })
+    }
+}
+
+impl Node {
+    pub fn poll_actions(&mut self, now: Now) -> Vec<Action> {
+        while let Some(&(_, uid)) = self.timers.first().filter(|&&(at, _)| at <= now.steady) {
+            self.timers.pop_first();
+            self.attention.insert(uid);
+        }
+        let mut actions = Vec::new();
+        loop {
+            self.retry_deferred(now);
+            let Some(uid) = self.attention.pop_first() else { return actions };
+            let Some((pod, _)) = self.pod_and_work(uid) else {
+                self.work.remove(&uid);
+                continue;
+            };
+            let tasks = if pod.is_ending() { self.wind_down(uid, now) } else { self.keep_up(uid, now) };
+            actions.extend(tasks.into_iter().map(|task| Action { pod: Arc::clone(&pod), task }));
+        }
+    }
+
+    fn keep_up(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        let mut tasks = self.stop_for_resize(uid, now);
+        tasks.extend(self.converge_files(uid, now));
+        tasks.extend(self.start_containers(uid, now));
+        self.complete_resize(uid, now);
+        tasks
+    }
+
+    /// Stops the containers whose resize policy asks for it. While a plan is blocked they keep
+    /// running: a restart would gain nothing.
+    fn stop_for_resize(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
+        if !work.may_try(now.steady) {
+            return Vec::new();
+        }
+        let due: Vec<usize> = (0..pod.containers.len())
+            .filter(|&index| work.containers[index].step == Step::Idle && pod.containers[index].is_running())
+            .filter(|&index| {
+                pod.containers[index].restarting || (pod.obstacle().is_none() && pod.needs_restart(index))
+            })
+            .collect();
+        let grace = Duration::from_secs(pod.spec.termination_grace_seconds.into());
+        (due.into_iter())
+            .filter_map(|index| {
+                self.edit(uid, Save::Now, |pod| pod.containers[index].restarting = true);
+                self.stop(uid, index, grace, "to apply its new resources", now)
+            })
+            .collect()
+    }
+
+    fn stop(&mut self, uid: Uid, container: usize, grace: Duration, why: &str, now: Now) -> Option<Task> {
+        let (pod, work) = self.pod_and_work(uid)?;
+        let kill_at = now.steady + grace;
+        let step = &mut work.containers[container].step;
+        let announce = match *step {
+            Step::Idle => true,
+            // A second deletion has shortened the grace period.
+            Step::Stopping { kill_at: planned } if kill_at + Duration::from_secs(1) <= planned => false,
+            _ => return None,
+        };
+        *step = Step::Stopping { kill_at };
+        if announce {
+            let name = &pod.spec.containers[container].name;
+            self.record(&pod, EventReason::Killing, format!("stopping container {name} {why}"), now);
+        }
+        Some(Task::Stop { container, grace })
+    }
+
+    fn converge_files(&mut self, uid: Uid, now: Now) -> Option<Task> {
+        let policy = self.policy;
+        let (pod, work) = self.pod_and_work(uid)?;
+        let target = pod_values(&policy, &pod, &pod.allocated);
+        match &mut work.job {
+            Some(Job::Applying { sizing, target: aimed_at, cancelled }) => {
+                let outdated = **sizing != pod.allocated || *aimed_at != target;
+                return (outdated && !std::mem::replace(cancelled, true)).then_some(Task::CancelPlan);
+            }
+            Some(_) => return None,
+            None => {}
+        }
+        if work.is_stopping() || !work.may_try(now.steady) {
+            return None;
+        }
+        let Some(actual) = work.actual.clone() else {
+            work.job = Some(Job::Preparing);
+            return Some(Task::Prepare);
+        };
+        if actual == target
+            && pod.actuated == pod.allocated
+            && pod.charged == pod.allocated.requests(&pod.spec)
+            && pod.obstacle().is_none()
+        {
+            return None;
+        }
+        work.job = Some(Job::Applying {
+            sizing: Box::new(pod.allocated.clone()),
+            target: target.clone(),
+            cancelled: false,
+        });
+        Some(Task::Apply(self.plan(&pod, actual, &target)))
+    }
+
+    fn plan(&self, pod: &Pod, from: PodValues, target: &PodValues) -> Plan {
+        let score = |sizing, index| oom_score_adj(&self.policy, pod, sizing, index);
+        let oom_scores = (0..pod.containers.len())
+            .map(|index| (index, score(&pod.allocated, index)))
+            .filter(|&(index, new)| new != score(&pod.actuated, index))
+            .collect();
+        Plan { writes: ordered_writes(&from, target), from, oom_scores }
+    }
+
+    fn start_containers(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        let policy = self.policy;
+        let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
+        let is_due = |index: usize| {
+            pod.containers[index].state == ContainerState::Waiting
+                && pod.awaited_init().is_none_or(|awaited| index <= awaited)
+                && work.containers[index].step == Step::Idle
+                && work.containers[index].start_at.is_none_or(|at| at <= now.steady)
+        };
+        let mut due: Vec<usize> = (0..pod.containers.len()).filter(|&index| is_due(index)).collect();
+        let Some(actual) = work.actual.as_ref().filter(|_| work.job.is_none() && !work.is_stopping()) else {
+            return Vec::new();
+        };
+        if due.is_empty() {
+            if pod.started_at.is_none() && !work.is_starting() {
+                self.edit(uid, Save::Now, |pod| pod.started_at = Some(now.wall));
+            }
+            return Vec::new();
+        }
+        // After a failed plan a cgroup may lack its limits, and nothing may start in it.
+        let admitted = [&pod.actuated, &pod.allocated].map(|sizing| pod_values(&policy, &pod, sizing));
+        let is_limited = |index: usize, file| {
+            admitted.iter().any(|values| values.containers[index][file] == actual.containers[index][file])
+        };
+        due.retain(|&index| is_limited(index, File::CpuMax) && is_limited(index, File::MemoryMax));
+
+        let mut tasks = Vec::new();
+        for &index in &due {
+            work.containers[index].step = Step::Starting;
+        }
+        for index in due {
+            if pod.spec.runs_process(index) {
+                tasks.push(Task::Start {
+                    container: index,
+                    oom_score_adj: oom_score_adj(&policy, &pod, &pod.actuated, index),
+                });
+            } else {
+                self.handle_run(&run_without_process(&pod, index, now), now);
+            }
+        }
+        tasks
+    }
+
+    fn complete_resize(&mut self, uid: Uid, now: Now) {
+        let Some((pod, work)) = self.pod_and_work(uid) else { return };
+        let Some(in_progress) = &pod.in_progress else { return };
+        let restarts_left = (0..pod.containers.len())
+            .any(|index| pod.containers[index].restarting || pod.needs_restart(index));
+        // With no job under way and nothing putting one off, the files are right.
+        let settled = work.is_idle() && work.actual.is_some() && work.may_try(now.steady);
+        if settled && !restarts_left && in_progress.obstacle.is_none() {
+            self.record(
+                &pod,
+                EventReason::ResizeCompleted,
+                format!("generation {} is in force", in_progress.generation),
+                now,
+            );
+            self.edit(uid, Save::Later, |pod| pod.in_progress = None);
+        }
+    }
+
+    /// Stops the app containers together, then the sidecars from last to first, and then removes
+    /// the cgroups.
+    fn wind_down(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        self.ledger.edit(uid, Save::Later, |pod| (pod.pending, pod.in_progress) = (None, None));
+        let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
+        let mut tasks = Vec::new();
+        if let Some(Job::Applying { cancelled: cancelled @ false, .. }) = &mut work.job {
+            *cancelled = true;
+            tasks.push(Task::CancelPlan);
+        }
+        if !work.may_try(now.steady) || work.is_starting() {
+            return tasks;
+        }
+        let running = |role| pod.spec.indices_of(role).filter(|&index| pod.containers[index].is_running());
+        let mut next: Vec<usize> = running(Role::Init).chain(running(Role::App)).collect();
+        if next.is_empty() {
+            next.extend(running(Role::Sidecar).next_back());
+        }
+        let discard = pod.deletion.is_some();
+        if next.is_empty() && work.is_idle() && (discard || pod.finished_at.is_none()) {
+            work.job = Some(Job::TearingDown { discards: discard });
+            tasks.push(Task::TearDown { discard });
+        }
+        let why = if discard { "because the pod is deleted" } else { "because the pod has ended" };
+        tasks.extend(
+            next.into_iter().filter_map(|index| self.stop(uid, index, grace_left(&pod, now), why, now)),
+        );
+        tasks
+    }
+}
+
+/// A deleted pod's containers share one grace period.
+fn grace_left(pod: &Pod, now: Now) -> Duration {
+    let Some(deletion) = &pod.deletion else {
+        return Duration::from_secs(pod.spec.termination_grace_seconds.into());
+    };
+    let elapsed = now.wall.duration_since(deletion.at).try_into().unwrap_or_default();
+    Duration::from_secs(deletion.grace_seconds.into()).saturating_sub(elapsed)
+}
+
+/// An empty cgroup runs as soon as it exists. As an init container it has nothing to wait for.
+fn run_without_process(pod: &Pod, index: usize, now: Now) -> Run {
+    let container = &pod.spec.containers[index];
+    Run {
+        pod: pod.uid,
+        container: container.name.clone(),
+        number: pod.containers[index].runs + 1,
+        resources: pod.actuated.containers[index],
+        started_at: now.wall,
+        process: None,
+        exit: (container.role == Role::Init).then(|| Exit::with_code(0, now.wall, now.wall)),
+    }
+}

@@ -1,0 +1,205 @@
+//! What clients ask of the node. A refused request changes nothing.
+
+use std::sync::Arc;
+
+use super::ledger::Save;
+use super::{Node, Now};
+use crate::model::{
+    Annotations, ContainerStatus, Credentials, Deletion, EventReason, Invalid, Misfit, Pod, PodDefinition,
+    PodKey, QOS_ANNOTATION, Sizing, SizingChange, Uid, validate_resize,
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    Invalid(#[from] Invalid),
+    #[error("{0} not found")]
+    NotFound(PodKey),
+    #[error("{0} exists already; delete it first, or choose another name")]
+    AlreadyExists(PodKey),
+    #[error("{0} has ended or is being deleted, so it cannot be changed")]
+    Ended(PodKey),
+    #[error("{key} has {what} {found}, not {expected}; read it again")]
+    Stale { key: PodKey, what: &'static str, found: String, expected: String },
+    /// For a new pod only. A resize that does not fit is stored.
+    #[error("{0}")]
+    NoRoom(Misfit),
+}
+
+/// What a caller believes of the pod that it changes.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Expected {
+    pub uid: Option<Uid>,
+    pub generation: Option<u64>,
+}
+
+/// Where a new pod comes from.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub uid: Uid,
+    pub creator: Credentials,
+    pub request_id: Option<String>,
+}
+
+impl Node {
+    /// Admits a new pod. A repeat with the same request id returns the pod that the first made.
+    pub fn create(&mut self, definition: PodDefinition, origin: Origin, now: Now) -> Result<Uid, Refusal> {
+        let PodDefinition { key, labels, annotations, spec, sizing } = definition.validated()?;
+        if let Some(existing) = self.ledger.find(&key) {
+            let repeat = origin.request_id.is_some() && existing.request_id == origin.request_id;
+            return if repeat { Ok(existing.uid) } else { Err(Refusal::AlreadyExists(key)) };
+        }
+        let charged = sizing.requests(&spec);
+        self.fit(Default::default(), charged).map_err(Refusal::NoRoom)?;
+        let pod = Pod {
+            uid: origin.uid,
+            key,
+            qos: sizing.qos_class(Annotations::parse(&annotations)?.flexible),
+            labels,
+            annotations,
+            containers: vec![ContainerStatus::default(); spec.containers.len()],
+            spec: Arc::new(spec),
+            creator: origin.creator,
+            request_id: origin.request_id,
+            created_at: now.wall,
+            generation: 1,
+            desired: sizing.clone(),
+            allocated: sizing.clone(),
+            actuated: sizing,
+            charged,
+            pending: None,
+            in_progress: None,
+            boot_id: self.boot_id.clone(),
+            started_at: None,
+            finished_at: None,
+            deletion: None,
+        };
+        self.record(&pod, EventReason::Admitted, format!("admitted with requests {charged}"), now);
+        self.ledger.insert(pod);
+        self.attention.insert(origin.uid);
+        Ok(origin.uid)
+    }
+
+    /// Changes some of a pod's desired resources, and tries to admit the result.
+    pub fn resize(
+        &mut self,
+        key: &PodKey,
+        change: &SizingChange,
+        expected: Expected,
+        now: Now,
+    ) -> Result<Uid, Refusal> {
+        let pod = self.changeable(key, expected)?;
+        let sizing = change.applied_to(&pod.spec, &pod.desired).map_err(|why| why.within(key))?;
+        self.set_desired(&pod, sizing, now)?;
+        Ok(pod.uid)
+    }
+
+    /// Makes an existing pod match a definition: its resources, labels and annotations.
+    pub fn update(
+        &mut self,
+        definition: PodDefinition,
+        expected: Expected,
+        now: Now,
+    ) -> Result<Uid, Refusal> {
+        let PodDefinition { key, labels, annotations, spec, sizing } = definition.validated()?;
+        let pod = self.changeable(&key, expected)?;
+        let (old_policy, new_policy) = (pod.policy(), Annotations::parse(&annotations)?);
+        let fixed_field = (pod.spec.first_difference(&spec))
+            .or_else(|| (spec.host_process && !pod.spec.host_process).then(|| "--host-process".to_owned()))
+            .or_else(|| {
+                (old_policy.flexible != new_policy.flexible)
+                    .then(|| format!("the annotation {QOS_ANNOTATION}"))
+            });
+        if let Some(field) = fixed_field {
+            let why = format!(
+                "{field} cannot change; only resources, labels and annotations can. Delete the pod \
+                 to change the rest"
+            );
+            return Err(Invalid(why).within(&key).into());
+        }
+        self.set_desired(&pod, sizing, now)?;
+        self.edit(pod.uid, Save::Now, |pod| (pod.labels, pod.annotations) = (labels, annotations));
+        if old_policy != new_policy {
+            self.begin_actuation(pod.uid, now);
+        }
+        Ok(pod.uid)
+    }
+
+    /// Begins to end a pod. It keeps its name and its room until its cgroup is gone. A repeat can
+    /// shorten the grace period, and never extends it.
+    pub fn delete(
+        &mut self,
+        key: &PodKey,
+        grace_seconds: Option<u32>,
+        expected: Expected,
+        now: Now,
+    ) -> Result<Uid, Refusal> {
+        let pod = self.expected(key, expected)?;
+        let grace_seconds = grace_seconds.unwrap_or(pod.spec.termination_grace_seconds);
+        self.mark_deleted(pod.uid, Deletion { at: now.wall, grace_seconds, failed_start: None });
+        Ok(pod.uid)
+    }
+
+    pub(super) fn mark_deleted(&mut self, uid: Uid, deletion: Deletion) {
+        self.edit(uid, Save::Now, |pod| {
+            pod.pending = None;
+            match &mut pod.deletion {
+                Some(earlier) => {
+                    let elapsed = deletion.at.duration_since(earlier.at).as_secs();
+                    let from_now = deletion.grace_seconds.saturating_add(elapsed.try_into().unwrap_or(0));
+                    earlier.grace_seconds = earlier.grace_seconds.min(from_now);
+                }
+                None => pod.deletion = Some(deletion),
+            }
+        });
+        if let Some((_, work)) = self.pod_and_work(uid) {
+            work.lift_delays();
+        }
+    }
+
+    fn set_desired(&mut self, pod: &Pod, sizing: Sizing, now: Now) -> Result<(), Refusal> {
+        validate_resize(&pod.spec, pod.policy().flexible, &pod.desired, &sizing)
+            .map_err(|why| why.within(&pod.key))?;
+        if sizing != pod.desired {
+            self.edit(pod.uid, Save::Now, |pod| {
+                pod.generation += 1;
+                pod.desired = sizing;
+            });
+            self.admit(pod.uid, now);
+        }
+        // Whoever asks again about a held decrease gets a fresh look, not the last one's answer.
+        if let Some((pod, work)) = self.pod_and_work(pod.uid)
+            && pod.pending.is_none()
+            && pod.obstacle().is_some()
+        {
+            work.recheck = true;
+            self.attention.insert(pod.uid);
+        }
+        Ok(())
+    }
+
+    fn changeable(&self, key: &PodKey, expected: Expected) -> Result<Arc<Pod>, Refusal> {
+        let pod = self.expected(key, expected)?;
+        if pod.is_ending() {
+            return Err(Refusal::Ended(key.clone()));
+        }
+        Ok(pod)
+    }
+
+    fn expected(&self, key: &PodKey, expected: Expected) -> Result<Arc<Pod>, Refusal> {
+        let pod = self.find(key)?;
+        let stale = |what, found: &dyn ToString, expected: &dyn ToString| Refusal::Stale {
+            key: key.clone(),
+            what,
+            found: found.to_string(),
+            expected: expected.to_string(),
+        };
+        match (expected.uid, expected.generation) {
+            (Some(uid), _) if uid != pod.uid => Err(stale("uid", &pod.uid, &uid)),
+            (_, Some(generation)) if generation != pod.generation => {
+                Err(stale("generation", &pod.generation, &generation))
+            }
+            _ => Ok(Arc::clone(pod)),
+        }
+    }
+}

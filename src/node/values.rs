@@ -1,0 +1,211 @@
+//! From requests and limits to what the cgroup files should hold.
+//!
+//! Each value is the one that the kernel will keep, so that a read-back can be compared exactly.
+
+use super::NodePolicy;
+use crate::model::{
+    CPU_PERIOD_MICROS, File, FileValues, Pod, PodValues, Protection, QosClass, Resource, Role, Sizing,
+    ThrottlingFactor, Value,
+};
+
+const LEAST_QUOTA_MICROS: u64 = 1000;
+
+/// The files of a pod and its containers under `sizing`.
+pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
+    let (protection, throttling) = (policy.protection(pod), policy.throttling(pod));
+    let cgroup = |cpu_limit, weight, request, memory_limit, high| {
+        let protected = |by| policy.in_pages(if protection == by { request } else { 0 });
+        let mut values = FileValues::default();
+        values[File::CpuMax] = Option::map_or(cpu_limit, Value::Max, quota);
+        values[File::CpuWeight] = Value::Number(weight);
+        values[File::MemoryMax] = Option::map_or(memory_limit, Value::Max, |limit| policy.in_pages(limit));
+        values[File::MemoryHigh] = high;
+        values[File::MemoryMin] = protected(Protection::Min);
+        values[File::MemoryLow] = protected(Protection::Low);
+        values
+    };
+
+    let containers = sizing.containers.iter().map(|own| {
+        let limit = |resource| own.limit(resource).or(sizing.pod.limit(resource));
+        let ceiling = match own.limit(Resource::Memory) {
+            // The pod's own `memory.high` covers it.
+            None if sizing.pod.limit(Resource::Memory).is_some() => None,
+            own_limit => own_limit.or(Some(policy.allocatable.memory)),
+        };
+        let request = own.request(Resource::Memory);
+        let high = policy.memory_high(throttling, request, ceiling);
+        cgroup(
+            limit(Resource::Cpu),
+            container_weight(own.request(Resource::Cpu)),
+            request,
+            limit(Resource::Memory),
+            high,
+        )
+    });
+
+    let requests = sizing.requests(&pod.spec);
+    let limit = |resource| sizing.limit(&pod.spec, resource);
+    let ceiling = limit(Resource::Memory).filter(|_| !sizing.pod.is_empty());
+    let high = policy.memory_high(throttling, requests.memory, ceiling);
+    let weight = if pod.qos == QosClass::BestEffort { 1 } else { pod_weight(requests.cpu) };
+    PodValues {
+        pod: cgroup(limit(Resource::Cpu), weight, requests.memory, limit(Resource::Memory), high),
+        containers: containers.collect(),
+    }
+}
+
+impl NodePolicy {
+    /// The kernel rounds down to a page, and takes its greatest page count as no limit.
+    fn in_pages(&self, bytes: u64) -> Value {
+        match bytes / self.page_size {
+            pages if pages >= Resource::Memory.greatest() / self.page_size => Value::Max,
+            pages => Value::Number(pages * self.page_size),
+        }
+    }
+
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the formula truncates")]
+    fn memory_high(&self, factor: Option<ThrottlingFactor>, request: u64, ceiling: Option<u64>) -> Value {
+        let (Some(factor), Some(ceiling)) = (factor, ceiling) else { return Value::Max };
+        let high = request as f64 + factor.get() * ceiling.saturating_sub(request) as f64;
+        Some(self.in_pages(high as u64)).filter(|&high| high > Value::Number(request)).unwrap_or(Value::Max)
+    }
+}
+
+fn quota(millicores: u64) -> Value {
+    Value::Number((millicores * (CPU_PERIOD_MICROS / 1000)).max(LEAST_QUOTA_MICROS))
+}
+
+fn shares(millicores: u64) -> u64 {
+    (millicores.saturating_mul(1024) / 1000).clamp(2, 262_144)
+}
+
+/// The kubelet's linear conversion, which it uses for pods and tiers.
+fn pod_weight(millicores: u64) -> u64 {
+    1 + (shares(millicores) - 2) * 9999 / 262_142
+}
+
+/// The container runtimes' conversion: a curve through 1, 100 and 10000, with one CPU at 100.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it lies within 1 to 10000")]
+fn container_weight(millicores: u64) -> u64 {
+    let log = (shares(millicores) as f64).log2();
+    // Factored, so that the exponent is exact at the three anchor points.
+    let exponent = (log - 1.0) * (log + 126.0) / 612.0;
+    (10_f64.powf(exponent).ceil() as u64).clamp(1, 10_000)
+}
+
+/// How readily the kernel picks a container's processes when the whole machine runs out of memory.
+pub fn oom_score_adj(policy: &NodePolicy, pod: &Pod, sizing: &Sizing, index: usize) -> i32 {
+    let unclaimed = sizing
+        .pod
+        .request(Resource::Memory)
+        .saturating_sub(sizing.container_requests(&pod.spec, Resource::Memory));
+    let score = |index: usize| {
+        let request =
+            sizing.containers[index].request(Resource::Memory) + unclaimed / sizing.containers.len() as u64;
+        let thousandths = u128::from(request) * 1000 / u128::from(policy.capacity.memory.max(1));
+        (1000 - i32::try_from(thousandths).unwrap_or(1000)).clamp(3, 999)
+    };
+    match (pod.qos, pod.spec.containers[index].role) {
+        (QosClass::Guaranteed, _) => -997,
+        (QosClass::BestEffort, _) => 1000,
+        // A sidecar must not die before the containers that it serves.
+        (_, Role::Sidecar) => {
+            score(index).min(pod.spec.indices_of(Role::App).map(score).max().unwrap_or(999))
+        }
+        _ => score(index),
+    }
+}
+
+/// The cgroups above the pods. A protection counts only as far as every ancestor has it too.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TierValues {
+    pub root: FileValues,
+    pub burstable: FileValues,
+    pub best_effort: FileValues,
+}
+
+/// Running sums of the pods' allocated requests.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct TierSums {
+    burstable_cpu: u64,
+    burstable_min: u64,
+    burstable_low: u64,
+    all_min: u64,
+    all_low: u64,
+}
+
+impl TierSums {
+    pub fn add(&mut self, policy: &NodePolicy, pod: &Pod) {
+        self.adjust(policy, pod, |sum, part| *sum += part);
+    }
+
+    pub fn subtract(&mut self, policy: &NodePolicy, pod: &Pod) {
+        self.adjust(policy, pod, |sum, part| *sum -= part);
+    }
+
+    fn adjust(&mut self, policy: &NodePolicy, pod: &Pod, adjust: fn(&mut u64, u64)) {
+        if pod.finished_at.is_some() {
+            return;
+        }
+        let requests = pod.allocated.requests(&pod.spec);
+        let protection = policy.protection(pod);
+        let protected = |by| if protection == by { requests.memory } else { 0 };
+        adjust(&mut self.all_min, protected(Protection::Min));
+        adjust(&mut self.all_low, protected(Protection::Low));
+        if pod.qos == QosClass::Burstable {
+            adjust(&mut self.burstable_cpu, requests.cpu);
+            adjust(&mut self.burstable_min, protected(Protection::Min));
+            adjust(&mut self.burstable_low, protected(Protection::Low));
+        }
+    }
+
+    pub fn values(&self, policy: &NodePolicy) -> TierValues {
+        let tier = |cpu, min, low| {
+            let mut values = FileValues::default();
+            values[File::CpuWeight] = Value::Number(pod_weight(cpu));
+            values[File::MemoryMin] = policy.in_pages(min);
+            values[File::MemoryLow] = policy.in_pages(low);
+            values
+        };
+        TierValues {
+            root: tier(policy.allocatable.cpu, self.all_min + self.all_low, self.all_low),
+            burstable: tier(self.burstable_cpu, self.burstable_min, self.burstable_low),
+            best_effort: tier(0, 0, 0),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn weights_match_the_kubelet_and_the_runtimes() {
+        for (millicores, linear, curved) in [
+            (0, 1, 1),
+            (2, 1, 1),
+            (20, 1, 6),
+            (100, 4, 17),
+            (250, 10, 35),
+            (500, 20, 59),
+            (1000, 39, 100),
+            (2000, 79, 174),
+            (4000, 157, 303),
+            (256_000, 10_000, 10_000),
+            (u64::MAX, 10_000, 10_000),
+        ] {
+            assert_eq!(
+                (pod_weight(millicores), container_weight(millicores)),
+                (linear, curved),
+                "{millicores}m"
+            );
+        }
+    }
+
+    #[test]
+    fn quotas_stay_within_the_kernels_bounds() {
+        assert_eq!(quota(5), Value::Number(1000));
+        assert_eq!(quota(250), Value::Number(25_000));
+        assert!(quota(Resource::Cpu.greatest()) <= Value::Number(17_592_186_044_415));
+    }
+}

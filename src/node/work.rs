@@ -1,0 +1,95 @@
+//! What the node knows of a pod only while it runs: file values, actions under way, and delays.
+
+use std::time::{Duration, Instant};
+
+use crate::model::{PodValues, Sizing};
+
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const LONGEST_RETRY: Duration = Duration::from_secs(5);
+
+pub struct Work {
+    /// What the pod's files hold. `None` until they are read, and again after a failure.
+    pub actual: Option<PodValues>,
+    /// One at a time for a pod.
+    pub job: Option<Job>,
+    pub retry_at: Option<Instant>,
+    failures: u32,
+    /// A client waits for the next attempt at a held or failed plan.
+    pub recheck: bool,
+    pub containers: Vec<ContainerWork>,
+}
+
+pub enum Job {
+    Preparing,
+    Applying { sizing: Box<Sizing>, target: PodValues, cancelled: bool },
+    TearingDown { discards: bool },
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct ContainerWork {
+    pub step: Step,
+    /// The end of a crash back-off.
+    pub start_at: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Step {
+    #[default]
+    Idle,
+    Starting,
+    Stopping {
+        kill_at: Instant,
+    },
+    /// Its cgroup is empty, and the keeper has yet to report the exit.
+    Stopped,
+}
+
+impl Work {
+    pub fn new(containers: usize) -> Self {
+        Self {
+            actual: None,
+            job: None,
+            retry_at: None,
+            failures: 0,
+            recheck: false,
+            containers: vec![ContainerWork::default(); containers],
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.job.is_none() && self.containers.iter().all(|container| container.step == Step::Idle)
+    }
+
+    pub fn is_starting(&self) -> bool {
+        self.containers.iter().any(|container| container.step == Step::Starting)
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.containers
+            .iter()
+            .any(|container| matches!(container.step, Step::Stopping { .. } | Step::Stopped))
+    }
+
+    pub fn may_try(&self, now: Instant) -> bool {
+        self.recheck || self.retry_at.is_none_or(|at| at <= now)
+    }
+
+    /// Puts off the next attempt, by twice as long as the last time, and returns when it is due.
+    pub fn back_off(&mut self, now: Instant) -> Instant {
+        let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST_RETRY);
+        self.failures = self.failures.saturating_add(1);
+        self.recheck = false;
+        *self.retry_at.insert(now + delay)
+    }
+
+    pub fn reset_retries(&mut self) {
+        (self.retry_at, self.failures, self.recheck) = (None, 0, false);
+    }
+
+    pub fn lift_delays(&mut self) {
+        self.reset_retries();
+        for container in &mut self.containers {
+            container.start_at = None;
+        }
+    }
+}

@@ -1,0 +1,42 @@
+//! Where things are by default: system paths for root, XDG paths for anyone else.
+
+use std::env;
+use std::path::PathBuf;
+
+use nix::unistd::{User, geteuid};
+
+pub const SYSTEM_SOCKET: &str = "/run/resizelet/resizelet.sock";
+
+pub fn socket() -> PathBuf {
+    if geteuid().is_root() {
+        return SYSTEM_SOCKET.into();
+    }
+    let runtime =
+        full_path_in("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", geteuid()).into());
+    runtime.join("resizelet/resizelet.sock")
+}
+
+pub fn state_dir() -> PathBuf {
+    by_user("/var/lib", "XDG_STATE_HOME", ".local/state").join("resizelet")
+}
+
+pub fn config() -> PathBuf {
+    by_user("/etc", "XDG_CONFIG_HOME", ".config").join("resizelet/config.yaml")
+}
+
+fn by_user(for_root: &str, variable: &str, under_home: &str) -> PathBuf {
+    if geteuid().is_root() {
+        return for_root.into();
+    }
+    let home = || {
+        full_path_in("HOME")
+            .or_else(|| Some(User::from_uid(geteuid()).ok()??.dir))
+            .unwrap_or_else(|| "/".into())
+    };
+    full_path_in(variable).unwrap_or_else(|| home().join(under_home))
+}
+
+/// The XDG rules say to ignore a relative path.
+fn full_path_in(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}

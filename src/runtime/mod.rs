@@ -1,0 +1,19 @@
+//! Starts, stops and watches processes. It never changes a limit.
+//!
+//! Workloads must outlive the daemon, so their parent is the [`keeper`], a second process. The
+//! daemon talks to it through a [`Link`].
+
+pub mod keeper;
+mod launch;
+mod link;
+mod log;
+mod process;
+mod protocol;
+mod state_dir;
+pub mod systemd;
+
+pub use launch::{Launch, check_container};
+pub use link::{KeeperHome, Link};
+pub use process::{boot_id, raise_descriptor_limit, stop};
+pub use protocol::Report;
+pub use state_dir::{StateDir, StateDirError};

@@ -1,0 +1,30 @@
+//! What the daemon and the keeper say to each other, one line of JSON a message.
+//!
+//! A keeper outlives upgrades, so a new daemon must understand an old keeper: only add to these.
+
+use serde::{Deserialize, Serialize};
+
+use super::Launch;
+use crate::model::{Run, Uid};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Answered by a `Run`. Asking for the same run again starts nothing.
+    Start(Box<Launch>),
+    /// The pod is deleted.
+    Forget(Uid),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    /// The first message of a connection: the latest run of each container.
+    AllRuns(Vec<Run>),
+    /// A run has begun or ended. Once it has ended, its cgroup is empty and its log complete.
+    Run(Box<Run>),
+}
+
+pub fn to_line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(line)
+}

@@ -1,0 +1,126 @@
+//! The layout of the state folder.
+//!
+//! ```text
+//! state.db                  pods and events
+//! daemon.lock, keeper.lock  held while each runs
+//! keeper.sock, keeper.log
+//! pods/<uid>/<container>/   run.json, the output pipes, and logs
+//! ```
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{Flock, FlockArg};
+use nix::unistd::geteuid;
+
+use crate::model::Uid;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StateDirError {
+    #[error("cannot use the state folder {}: {cause}. Name a folder that you can write with --state-dir", path.display())]
+    Io { path: PathBuf, cause: io::Error },
+    #[error(
+        "other users can write to the state folder {}, and could make resizelet run their commands. \
+         Make it yours alone (chown, chmod 700), or name another with --state-dir", .0.display()
+    )]
+    Exposed(PathBuf),
+    #[error("another resizelet is using the state folder {}. Stop it, or name another with --state-dir", .0.display())]
+    InUse(PathBuf),
+}
+
+#[derive(Debug)]
+pub struct StateDir {
+    path: PathBuf,
+    dir: File,
+}
+
+impl StateDir {
+    /// Opens the folder, making it if need be.
+    pub fn open(path: &Path) -> Result<Self, StateDirError> {
+        let open = || {
+            if let Some(parent) = path.parent() {
+                std::fs::create_dir_all(parent)?;
+            }
+            create_private_dir(path)?;
+            let dir = File::open(path)?;
+            Ok((dir.metadata()?, Self { path: path.canonicalize()?, dir }))
+        };
+        let (metadata, this) = open().map_err(|cause| StateDirError::Io { path: path.to_owned(), cause })?;
+        if metadata.uid() != geteuid().as_raw() || metadata.mode() & 0o002 != 0 {
+            return Err(StateDirError::Exposed(this.path));
+        }
+        Ok(this)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The store's file, made if need be. Pods' environments are in it, so only we may read it.
+    pub fn database(&self) -> Result<PathBuf, StateDirError> {
+        self.private_file("state.db").map(|_| self.path.join("state.db"))
+    }
+
+    pub fn lock_as_daemon(&self) -> Result<Flock<File>, StateDirError> {
+        self.lock("daemon.lock")
+    }
+
+    pub(super) fn lock_as_keeper(&self) -> Result<Flock<File>, StateDirError> {
+        self.lock("keeper.lock")
+    }
+
+    pub(super) fn keeper_log(&self) -> Result<File, StateDirError> {
+        self.private_file("keeper.log")
+    }
+
+    /// Through the open directory, because a socket's path may have only 107 bytes.
+    pub(super) fn keeper_socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/keeper.sock", self.dir.as_raw_fd()).into()
+    }
+
+    pub(super) fn pods(&self) -> PathBuf {
+        self.path.join("pods")
+    }
+
+    pub fn container(&self, pod: Uid, container: &str) -> PathBuf {
+        self.pods().join(pod.to_string()).join(container)
+    }
+
+    /// Removes a pod's logs and records.
+    pub fn discard(&self, pod: Uid) -> Result<(), StateDirError> {
+        match std::fs::remove_dir_all(self.pods().join(pod.to_string())) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(self.error(cause)),
+            _ => Ok(()),
+        }
+    }
+
+    fn lock(&self, name: &str) -> Result<Flock<File>, StateDirError> {
+        Flock::lock(self.private_file(name)?, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| {
+            match errno {
+                Errno::EWOULDBLOCK => StateDirError::InUse(self.path.clone()),
+                _ => self.error(errno.into()),
+            }
+        })
+    }
+
+    fn private_file(&self, name: &str) -> Result<File, StateDirError> {
+        let file = File::options().append(true).create(true).mode(0o600).open(self.path.join(name));
+        file.map_err(|cause| self.error(cause))
+    }
+
+    fn error(&self, cause: io::Error) -> StateDirError {
+        StateDirError::Io { path: self.path.clone(), cause }
+    }
+}
+
+pub(super) fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub(super) fn make_private(path: &Path) -> io::Result<()> {
+    std::fs::set_permissions(path, PermissionsExt::from_mode(0o600))
+}

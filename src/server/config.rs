@@ -1,0 +1,172 @@
+//! The daemon's settings: flags, then the config file, then defaults.
+
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+
+use crate::manifest::{self, Field};
+use crate::model::{Amounts, Invalid, PerResource, Resource, parse_amounts, reject};
+use crate::paths;
+
+type SomeAmounts = PerResource<Option<u64>>;
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Flags {
+    /// A YAML config file [default: /etc/resizelet/config.yaml, if it exists]
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to serve gRPC [default: /run/resizelet/resizelet.sock]
+    #[arg(long, value_name = "PATH")]
+    socket: Option<PathBuf>,
+    /// Where pods and their logs are stored [default: /var/lib/resizelet]
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The full path of the cgroup that holds the pods; made if its parent exists [default: found or made]
+    #[arg(long, value_name = "DIR")]
+    cgroup_root: Option<PathBuf>,
+    /// What pods may request in total [default: the capacity, less a reserve]
+    #[arg(long, value_name = "cpu=8,memory=16Gi", value_parser = parse_amounts)]
+    allocatable: Option<SomeAmounts>,
+    /// [default: the host name]
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Config {
+    pub socket: PathBuf,
+    pub state_dir: PathBuf,
+    pub cgroup_root: Option<PathBuf>,
+    pub node_name: String,
+    allocatable: SomeAmounts,
+    system_reserved: SomeAmounts,
+}
+
+impl Config {
+    pub fn load(flags: Flags) -> Result<Self, Invalid> {
+        let path = flags.config.clone().unwrap_or_else(paths::config);
+        let text = match std::fs::read(&path) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound && flags.config.is_none() => Vec::new(),
+            Err(cause) => reject!("cannot read the config file {}: {cause}", path.display()),
+            Ok(text) => text,
+        };
+        Self::read(&text).map_err(|why| why.within(path.display()))?.with_flags(flags)
+    }
+
+    fn read(text: &[u8]) -> Result<Self, Invalid> {
+        let documents = manifest::documents(text)?;
+        if let Some(second) = documents.get(1) {
+            return Err(Field::root(second).error("a config file holds one document"));
+        }
+        let empty = manifest::Yaml::empty_mapping();
+        let file = Field::root(documents.first().unwrap_or(&empty)).mapping(&[
+            "socket",
+            "stateDir",
+            "cgroupRoot",
+            "nodeName",
+            "allocatable",
+            "systemReserved",
+        ])?;
+        let path = |key| file.read(key, |field| field.text().map(PathBuf::from));
+        let amounts = |key| Ok::<_, Invalid>(file.read(key, Field::amounts)?.unwrap_or_default());
+        let host_name = || {
+            nix::unistd::gethostname()
+                .map_or("localhost".into(), |name| name.to_string_lossy().to_lowercase())
+        };
+        Ok(Self {
+            socket: path("socket")?.unwrap_or_else(paths::socket),
+            state_dir: path("stateDir")?.unwrap_or_else(paths::state_dir),
+            cgroup_root: path("cgroupRoot")?,
+            node_name: file.read("nodeName", Field::text)?.unwrap_or_else(host_name),
+            allocatable: amounts("allocatable")?,
+            system_reserved: amounts("systemReserved")?,
+        })
+    }
+
+    fn with_flags(self, flags: Flags) -> Result<Self, Invalid> {
+        let allocatable = flags.allocatable.unwrap_or_default();
+        Ok(Self {
+            socket: flags.socket.unwrap_or(self.socket),
+            state_dir: flags.state_dir.unwrap_or(self.state_dir),
+            cgroup_root: flags
+                .cgroup_root
+                .or(self.cgroup_root)
+                .as_deref()
+                .map(plain_full_path)
+                .transpose()?,
+            node_name: flags.node_name.unwrap_or(self.node_name),
+            allocatable: PerResource::from_fn(|resource| {
+                allocatable[resource].or(self.allocatable[resource])
+            }),
+            ..self
+        })
+    }
+
+    /// By default no CPU is held back, since a CPU request only sets a weight. Memory is: a tenth,
+    /// and at most 1Gi.
+    pub fn allocatable(&self, capacity: Amounts) -> Result<Amounts, Invalid> {
+        let default_reserve = Amounts { cpu: 0, memory: ((capacity.memory / 10).min(1 << 30) >> 20) << 20 };
+        let mut allocatable = Amounts::default();
+        for resource in Resource::ALL {
+            let reserved = self.system_reserved[resource].unwrap_or(default_reserve[resource]);
+            let Some(amount) = self.allocatable[resource].or(capacity[resource].checked_sub(reserved)) else {
+                let [reserved, capacity] =
+                    [reserved, capacity[resource]].map(|amount| resource.quantity(amount));
+                reject!("systemReserved holds back {reserved} {resource}, and the node has only {capacity}");
+            };
+            allocatable[resource] = amount;
+        }
+        Ok(allocatable)
+    }
+}
+
+fn plain_full_path(path: &Path) -> Result<PathBuf, Invalid> {
+    if !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+        reject!(
+            "the cgroup root {path:?} must be a full path without \"..\", such as /sys/fs/cgroup/resizelet"
+        );
+    }
+    Ok(path.components().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GI: u64 = 1 << 30;
+
+    #[test]
+    fn flags_win_over_the_file_one_value_at_a_time() {
+        let file = Config::read(b"nodeName: a\nsocket: /s\nallocatable: {cpu: 4, memory: 1Gi}\n").unwrap();
+        let flags = Flags {
+            node_name: Some("b".into()),
+            allocatable: parse_amounts("cpu=9").ok(),
+            ..Flags::default()
+        };
+        let config = file.with_flags(flags).unwrap();
+        assert_eq!((&*config.node_name, &*config.socket), ("b", Path::new("/s")));
+        assert_eq!(
+            config.allocatable(Amounts { cpu: 2000, memory: 8 * GI }),
+            Ok(Amounts { cpu: 9000, memory: GI })
+        );
+    }
+
+    #[test]
+    fn allocatable_is_the_capacity_less_the_reserve() {
+        let allocatable = |file: &str, memory| {
+            Config::read(file.as_bytes()).unwrap().allocatable(Amounts { cpu: 2000, memory })
+        };
+        assert_eq!(allocatable("", 64 * GI), Ok(Amounts { cpu: 2000, memory: 63 * GI }));
+        assert_eq!(allocatable("# nothing\n", 500 << 20).unwrap().memory, 450 << 20);
+        assert_eq!(
+            allocatable("systemReserved: {cpu: 500m, memory: 0}", GI),
+            Ok(Amounts { cpu: 1500, memory: GI })
+        );
+        assert!(allocatable("systemReserved: {cpu: 3}", GI).unwrap_err().0.contains("has only 2"));
+    }
+
+    #[test]
+    fn a_misspelt_key_is_refused_with_its_line() {
+        let error = Config::read(b"\nsystemReserve: {}\n").unwrap_err().0;
+        assert_eq!(error, "line 2: systemReserve: unknown field; did you mean systemReserved?");
+    }
+}

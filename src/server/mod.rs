@@ -1,0 +1,113 @@
+//! The `resizelet` program: its flags, its start-up and its end.
+
+mod config;
+mod placement;
+mod startup;
+
+use std::error::Error;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook_tokio::Signals;
+use tokio::sync::oneshot;
+use tokio_stream::StreamExt;
+
+use crate::api;
+use crate::model::Invalid;
+use crate::runtime::keeper;
+use config::{Config, Flags};
+
+/// How long replies that are on their way get, once the daemon has stopped.
+const LAST_REPLIES: Duration = Duration::from_millis(500);
+/// Each container that is being stopped occupies a thread for up to its grace period.
+const MOST_WORKERS: usize = 16_384;
+
+/// Changes the CPU and memory of running workloads, without restarting them.
+///
+/// It needs cgroup v2, and no flags or config. Drive it with resizectl. Workloads keep running
+/// when it stops.
+#[derive(Parser)]
+#[command(
+    name = "resizelet",
+    version,
+    args_conflicts_with_subcommands = true,
+    disable_help_subcommand = true
+)]
+struct Arguments {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// The parent of all workloads. The daemon starts it.
+    #[command(hide = true)]
+    Keeper { state_dir: PathBuf },
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    // A log that cannot be written, as after the terminal has closed, is no reason to stop.
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    let result = match arguments.command {
+        Some(Command::Keeper { state_dir }) => keeper::run(&state_dir),
+        None => Config::load(arguments.flags).map_err(Box::from).and_then(|config| run(&config)),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    let _ = writeln!(std::io::stderr(), "resizelet: {error}");
+    ExitCode::from(if error.is::<Invalid>() { 2 } else { 1 })
+}
+
+fn run(config: &Config) -> Result<(), Box<dyn Error>> {
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MOST_WORKERS)
+        .build()?;
+    let result = runtime.block_on(serve(config));
+    // A worker may be waiting out a grace period. The next daemon takes that up again.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
+    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
+    let startup::Started { daemon, handle, host, socket, lock: _lock } = startup::start(config)?;
+
+    let (finished, mut finish) = oneshot::channel();
+    std::thread::Builder::new().name("node".into()).spawn(move || finished.send(daemon.run()))?;
+    let (stop_serving, stopped) = oneshot::channel::<()>();
+    let server =
+        api::serve(&socket, handle.clone(), host, config.node_name.clone(), async { drop(stopped.await) });
+    tokio::pin!(server);
+    tracing::info!(socket = %config.socket.display(), "ready");
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+
+    let result = loop {
+        // All three are polled in place, so losing the race cancels none of them.
+        tokio::select! {
+            result = &mut finish => break result.map_err(|_| "the node's thread has crashed")?,
+            result = &mut server => return Err(result.map_or_else(Box::from, |()| "the gRPC server has ended".into())),
+            Some(signal) = signals.next() => {
+                if signal == SIGHUP {
+                    tracing::info!("ignoring SIGHUP");
+                } else {
+                    tracing::info!("stopping; workloads keep running");
+                    handle.stop();
+                }
+            }
+        }
+    };
+    drop(stop_serving);
+    let _ = tokio::time::timeout(LAST_REPLIES, server).await;
+    Ok(result?)
+}

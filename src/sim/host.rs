@@ -1,0 +1,79 @@
+//! A machine for the real daemon and API to run on, with no root and no cgroups.
+
+use std::path::Path;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Kernel, next_run};
+use crate::actuate::{PodCgroups, Tiers};
+use crate::cgroup::Error;
+use crate::daemon::{Handle, Host};
+use crate::model::{
+    ContainerState, CpuStat, Credentials, Exit, Invalid, MemoryUsage, Pod, PodDefinition, Run,
+};
+use crate::runtime::Report;
+
+pub struct FakeHost {
+    pub kernel: Kernel,
+    tiers: Tiers,
+    daemon: Handle,
+}
+
+impl FakeHost {
+    pub fn new(kernel: Kernel, daemon: Handle) -> Self {
+        Self { tiers: kernel.tiers(), kernel, daemon }
+    }
+}
+
+impl Host for FakeHost {
+    fn root(&self) -> &Path {
+        Path::new("/fake")
+    }
+
+    fn is_root_gone(&self) -> bool {
+        false
+    }
+
+    fn tiers(&self) -> &Tiers {
+        &self.tiers
+    }
+
+    fn check(&self, _: &PodDefinition, _: Credentials) -> Result<(), Invalid> {
+        Ok(())
+    }
+
+    fn warnings(&self, _: &Pod) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), Error> {
+        Ok((self.kernel.ensure(pod).containers[container].memory_usage()?, CpuStat::default()))
+    }
+
+    fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, Error> {
+        Ok(self.kernel.ensure(pod))
+    }
+
+    fn start(&self, pod: &Pod, container: usize, _: i32) {
+        self.daemon.hear(Report::Run(Box::new(next_run(pod, container, Timestamp::now()))));
+    }
+
+    fn stop(&self, pod: &Pod, container: usize, _: Duration) -> Result<(), String> {
+        let status = &pod.containers[container];
+        if let ContainerState::Running { since, process: Some(_), .. } = status.state {
+            let exit = Some(Exit::with_code(143, since, Timestamp::now()));
+            self.daemon.hear(Report::Run(Box::new(Run {
+                number: status.runs,
+                exit,
+                ..next_run(pod, container, since)
+            })));
+        }
+        Ok(())
+    }
+
+    fn tear_down(&self, pod: &Pod, _: bool) -> Result<(), String> {
+        self.kernel.state().remove(&pod.key.name);
+        Ok(())
+    }
+}

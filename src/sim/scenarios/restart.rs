@@ -1,0 +1,87 @@
+//! The daemon, or the whole machine, stops and starts again.
+
+use super::*;
+use crate::model::{ExitReason, Phase, RestartPolicy, Role};
+
+fn busy_node() -> Sim {
+    let mut sim = Sim::new("cpu=4");
+    for (name, wanted) in [("a", "2 ="), ("c", "3 ="), ("b", "3 =")] {
+        sim.create(flexible(name, "1 100M"));
+        sim.resize(name, wanted);
+    }
+    sim.kernel.state().writes.clear();
+    sim.history.clear();
+    sim
+}
+
+#[test]
+fn a_restart_changes_nothing() {
+    let mut sim = busy_node();
+    let pods: Vec<_> = sim.node.pods().cloned().collect();
+    sim.restart(policy("cpu=4"));
+    assert_eq!(sim.node.pods().cloned().collect::<Vec<_>>(), pods);
+    assert_eq!(queue(&sim), ["c", "b"]);
+    assert_eq!((sim.kernel.state().writes.len(), sim.history.len()), (0, 0));
+}
+
+#[test]
+fn an_allocation_that_was_never_written_is_written() {
+    let mut sim = busy_node();
+    sim.stalled = Some("a");
+    sim.resize("a", "= 200Mi");
+    sim.stalled = None;
+    sim.restart(policy("cpu=4"));
+    assert_eq!((sim.outcome("a"), sim.file("a/c0", MemoryMax)), (Applied, mi(200)));
+}
+
+#[test]
+fn less_allocatable_evicts_nobody_and_still_lets_pods_shrink() {
+    let mut sim = busy_node();
+    sim.restart(policy("cpu=2"));
+    assert_eq!((sim.node.charged().cpu, sim.history.len()), (4000, 0));
+    assert!(is_infeasible(&sim.outcome("b")));
+    assert!(is_deferred(&sim.resize("b", "1100m =")));
+    assert_eq!(sim.resize("a", "1500m 1Gi"), Applied);
+}
+
+#[test]
+fn only_allocated_values_reach_a_container_that_starts_again() {
+    let mut sim = busy_node();
+    sim.exit("b", 0, 1);
+    sim.reboot();
+    sim.wait(10);
+    assert!(sim.pod("b").is_ready() && is_deferred(&sim.outcome("b")));
+    assert_eq!(sim.file("b/c0", CpuMax), "100000");
+}
+
+#[test]
+fn after_a_reboot_pods_start_again_by_their_policy() {
+    let mut sim = Sim::new("");
+    let mut service = definition("service", &["- -", "1 -"]);
+    service.spec.containers[0].role = Role::Init;
+    let mut job = flexible("job", "1 -");
+    job.spec.restart_policy = RestartPolicy::Never;
+    sim.create(service);
+    sim.exit("service", 0, 0);
+    sim.create(job);
+    sim.history.clear();
+
+    sim.reboot();
+    assert_eq!(sim.history, ["start service/c0"]);
+    sim.exit("service", 0, 0);
+    assert_eq!(sim.pod("service").containers[1].last_exit.as_ref().unwrap().reason, ExitReason::Unknown);
+    assert_eq!(
+        (sim.pod("service").is_ready(), sim.pod("job").phase(), sim.node.charged().cpu),
+        (true, Phase::Failed, 1000)
+    );
+}
+
+#[test]
+fn a_deletion_is_taken_up_again() {
+    let mut sim = busy_node();
+    sim.stalled = Some("a");
+    sim.delete("a");
+    sim.stalled = None;
+    sim.restart(policy("cpu=4"));
+    assert!(sim.node.find(&key("a")).is_err() && !sim.kernel.state().has("a"));
+}

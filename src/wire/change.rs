@@ -1,0 +1,57 @@
+//! The changes that a resize asks for.
+
+use crate::model::{Change, PerResource, ResourceChanges, SizingChange};
+use crate::v1::{self, change::Action};
+
+impl From<ResourceChanges> for v1::ResourceChanges {
+    fn from(changes: ResourceChanges) -> Self {
+        let one = |change| {
+            let action = match change {
+                Change::Keep => return None,
+                Change::Set(amount) => Action::Set(amount),
+                Change::Remove => Action::Remove(v1::change::Remove {}),
+            };
+            Some(v1::Change { action: Some(action) })
+        };
+        let list = |list: PerResource<Change>| {
+            Some(v1::ResourceListChanges { cpu_millis: one(list.cpu), memory_bytes: one(list.memory) })
+        };
+        Self { requests: list(changes.requests), limits: list(changes.limits) }
+    }
+}
+
+fn resource_changes(changes: Option<v1::ResourceChanges>) -> ResourceChanges {
+    let one = |change: Option<v1::Change>| match change.and_then(|change| change.action) {
+        None => Change::Keep,
+        Some(Action::Set(amount)) => Change::Set(amount),
+        Some(Action::Remove(_)) => Change::Remove,
+    };
+    let list = |list: Option<v1::ResourceListChanges>| {
+        let list = list.unwrap_or_default();
+        PerResource { cpu: one(list.cpu_millis), memory: one(list.memory_bytes) }
+    };
+    let changes = changes.unwrap_or_default();
+    ResourceChanges { requests: list(changes.requests), limits: list(changes.limits) }
+}
+
+impl SizingChange {
+    pub fn from_wire(request: &v1::ResizePodRequest) -> Self {
+        let containers =
+            request.containers.iter().map(|one| (one.name.clone(), resource_changes(one.resources)));
+        Self { pod: resource_changes(request.resources), containers: containers.collect() }
+    }
+
+    pub fn into_wire(self, namespace: &str, name: &str) -> v1::ResizePodRequest {
+        let containers = self
+            .containers
+            .into_iter()
+            .map(|(name, changes)| v1::ContainerResize { name, resources: Some(changes.into()) });
+        v1::ResizePodRequest {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            containers: containers.collect(),
+            resources: Some(self.pod.into()),
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! What the programs do with no daemon, no root and no cgroups.
+
+use std::process::Command;
+
+/// Runs a program in an empty folder that holds `file`, and returns its exit code and standard error.
+#[cfg(test)]
+fn run(program: &str, arguments: &str, file: &str) -> (Option<i32>, String) {
+    let dir = tempfile::tempdir().unwrap();
+    std::fs::write(dir.path().join("file.yaml"), file).unwrap();
+    let mut command = Command::new(program);
+    let output = command
+        .args(arguments.split(' '))
+        .current_dir(&dir)
+        .env("RESIZELET_SOCKET", "nobody.sock")
+        .output()
+        .unwrap();
+    assert_eq!((output.stdout.len(), dir.path().read_dir().unwrap().count()), (0, 1), "{arguments}");
+    (output.status.code(), String::from_utf8(output.stderr).unwrap())
+}
+
+const RESIZECTL: &str = env!("CARGO_BIN_EXE_resizectl");
+const RESIZELET: &str = env!("CARGO_BIN_EXE_resizelet");
+const POD: &str =
+    "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: a, command: [x]}]}\n";
+
+#[test]
+fn invalid_input_is_refused_before_the_daemon_is_called() {
+    let second_is_bad = format!("{POD}---\n{}", POD.replace("command", "comand"));
+    for (arguments, file, cause) in [
+        ("resize web --memory 128m", "", "did you mean 128Mi?"),
+        ("resize web --memory -1", "", "negative"),
+        ("resize web --limits cpu=200Mi", "", "did you mean 200m?"),
+        ("resize web --requests gpu=1", "", "unknown resource"),
+        ("resize web", "", "say what to change"),
+        ("resize ../x --cpu 1", "", "not a valid pod name"),
+        ("run ../x -- true", "", "not a valid pod name"),
+        ("run web -n ../x -- true", "", "not a valid namespace name"),
+        ("run web --requests cpu=2 --limits cpu=1 -- true", "", "above the limit"),
+        ("run web --user no-such-user -- true", "", "no user"),
+        ("get pdos", "", "did you mean pods?"),
+        ("delete web", "", "write: pod web"),
+        ("delete pod", "", "name the pods"),
+        ("apply -f missing.yaml", "", "missing.yaml: cannot read it"),
+        (
+            "apply -f file.yaml",
+            &second_is_bad,
+            "file.yaml: line 9: spec.containers[0].comand: unknown field; did you mean command?",
+        ),
+        ("apply -f .", &format!("{POD}---\n{POD}"), "defined twice"),
+    ] {
+        let (code, said) = run(RESIZECTL, arguments, file);
+        assert_eq!((code, said.lines().count()), (Some(2), 1), "{arguments}: {said}");
+        assert!(said.contains(cause), "{arguments}: {said}");
+    }
+}
+
+#[test]
+fn a_missing_daemon_is_named_with_its_socket() {
+    let (code, said) = run(RESIZECTL, "apply -f file.yaml --socket other.sock", POD);
+    assert_eq!(code, Some(1));
+    assert!(said.starts_with("error: no resizelet is listening on other.sock."), "{said}");
+}
+
+#[test]
+fn the_daemon_refuses_bad_settings_before_it_touches_anything() {
+    for (arguments, file, cause) in [
+        ("--config missing.yaml", "", "cannot read the config file"),
+        ("--config file.yaml", "allocatable: {memory: 8GB}", "line 1: allocatable.memory"),
+        ("--config file.yaml --allocatable cpu=lots", "", "not a valid cpu quantity"),
+        ("--config file.yaml --cgroup-root pods", "", "must be a full path"),
+    ] {
+        let (code, said) = run(RESIZELET, &format!("--state-dir state --socket socket {arguments}"), file);
+        assert!(code == Some(2) && said.contains(cause), "{arguments}: {said}");
+    }
+}
