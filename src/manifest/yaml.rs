@@ -53,7 +53,10 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Yaml>, Invalid> {
 }
 
 pub fn to_yaml(value: &serde_json::Value) -> Result<String, Invalid> {
-    serde_saphyr::to_string(value).map_err(|error| Invalid(format!("cannot write YAML: {error}")))
+    // One line for each value, so that the output can be searched.
+    let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(value, options)
+        .map_err(|error| Invalid(format!("cannot write YAML: {error}")))
 }
 
 impl<'de> Deserialize<'de> for Yaml {

@@ -52,6 +52,8 @@ fn values_that_the_kernel_rounds_still_complete() {
         [cgroup.read("cpu.max"), cgroup.read("cpu.max.burst"), cgroup.read("memory.max")],
         ["1000 100000", "1000", "99999744"]
     );
+    // The kernel's greatest quota includes the burst.
+    cgroup.write("cpu.max.burst", 0);
     node.ok("resize web --limits cpu=175921860444m,memory=9223372036854775807");
     assert_eq!([cgroup.read("cpu.max"), cgroup.read("memory.max")], ["17592186044400 100000", "max"]);
 }
