@@ -28,6 +28,12 @@ fn invalid_input_is_refused_before_the_daemon_is_called() {
     let second_is_bad = format!("{POD}---\n{}", POD.replace("command", "comand"));
     for (arguments, file, cause) in [
         ("resize web --memory 128m", "", "did you mean 128Mi?"),
+        ("resize web --memory 128", "", "did you mean 128Mi?"),
+        ("resize web --memory 1GB", "", "did you mean 1Gi?"),
+        ("resize web --memory 9Ei", "", "too large"),
+        ("patch pod web --patch {}", "", "--subresource resize"),
+        ("patch pod web --subresource resize --patch {", "", "not valid YAML or JSON"),
+        ("delete pod web --all", "", "cannot go with names"),
         ("resize web --memory -1", "", "negative"),
         ("resize web --limits cpu=200Mi", "", "did you mean 200m?"),
         ("resize web --requests gpu=1", "", "unknown resource"),

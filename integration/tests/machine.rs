@@ -1,6 +1,6 @@
 //! The three settings in which the daemon starts with no flags.
 
-use nix::sys::signal::{SIGKILL, SIGTERM};
+use nix::sys::signal::SIGKILL;
 use serde_json::json;
 
 use crate::harness::*;
@@ -74,6 +74,10 @@ fn as_root_under_systemd_workloads_get_a_unit_of_their_own() {
     });
     start();
     assert_eq!(ctl.pod("web").pid(), web.pid());
+
+    shell("systemctl stop test-daemon; rm -r /var/lib/resizelet");
+    assert_mentions(&Daemon::refused("resizelet"), &["another state folder", "systemctl stop"]);
+    assert_undisturbed(&web);
 }
 
 #[test]
@@ -82,9 +86,11 @@ fn pods_come_back_after_their_unit_was_stopped() {
     let ctl = Ctl("resizectl".into());
     let mut daemon = Daemon::start("exec resizelet");
     let first = ctl.run("web --cpu 500m --restart Always -- sleep infinity");
-    daemon.stop(SIGTERM);
     shell("systemctl stop resizelet-workloads");
-    assert!(!is_alive(first.pid()));
+    // It must not start the pod again inside the stopped unit.
+    assert_eq!(daemon.wait().code(), Some(1));
+    assert_mentions(&daemon.log(), &["its unit stopped"]);
+    assert!(!is_alive(first.pid()) && !first.cgroup().0.exists());
 
     let _daemon = Daemon::start("exec resizelet");
     let second = ctl.pod_when("web", "it runs again", |pod| pod.container()["restartCount"] == 1);

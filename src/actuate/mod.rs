@@ -8,7 +8,9 @@ mod tiers;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::cgroup::{self, Cgroup};
-use crate::model::{File, FileValues, Hold, Obstacle, PerLevel, PodSpec, PodValues, Resource, Value};
+use crate::model::{
+    File, FileValues, Hold, MemoryUsage, Obstacle, PerLevel, PodSpec, PodValues, Resource, Value,
+};
 use crate::node::{Plan, PlanEnd, PlanReport, Write};
 use shrink::Verdict;
 
@@ -48,6 +50,30 @@ pub fn run(plan: &Plan, spec: &PodSpec, cgroups: &PodCgroups, cancelled: &Atomic
     PlanReport { actual: runner.actual, end }
 }
 
+/// The decreases of `plan` that pinned memory would hold now. Changes nothing.
+pub fn foresee(plan: &Plan, spec: &PodSpec, cgroups: &PodCgroups) -> Result<Vec<Hold>, Error> {
+    let mut runner = Runner {
+        spec,
+        cgroups,
+        cancelled: &AtomicBool::new(false),
+        actual: plan.from.clone(),
+        holds: Vec::new(),
+    };
+    runner.look_ahead(plan)?;
+    Ok(runner.holds)
+}
+
+/// Sets the `memory.max` of the root. If that is not safe now, returns the usage in the way.
+pub fn limit_root(root: &dyn Cgroup, limit: Value) -> Result<Option<MemoryUsage>, Error> {
+    if let Verdict::Hold { usage, .. } = shrink::before_writing(root, File::MemoryMax, limit, || false)? {
+        return Ok(Some(usage));
+    }
+    if root.read(File::MemoryMax)? != limit {
+        write_and_read_back(root, File::MemoryMax, limit)?;
+    }
+    Ok(None)
+}
+
 struct Runner<'a> {
     spec: &'a PodSpec,
     cgroups: &'a PodCgroups,
@@ -64,7 +90,9 @@ impl Runner<'_> {
     fn run(&mut self, plan: &Plan) -> Result<(), Error> {
         self.look_ahead(plan)?;
         for write in &plan.writes {
-            if self.holds.is_empty() || write.file.resource() == Resource::Cpu {
+            // A stalled workload must not wait for a decrease that its own usage is holding.
+            let lifts_throttle = (write.file, write.to) == (File::MemoryHigh, Value::Max);
+            if self.holds.is_empty() || write.file.resource() == Resource::Cpu || lifts_throttle {
                 self.write(write)?;
             }
         }
@@ -85,7 +113,7 @@ impl Runner<'_> {
                 continue;
             };
             let verdict = shrink::could_fit(&*self.cgroups[write.level], limit)?;
-            if self.is_held(write, limit, verdict) {
+            if self.is_held(write, verdict) {
                 held_levels.push(write.level);
             }
         }
@@ -99,15 +127,9 @@ impl Runner<'_> {
 
     fn write(&mut self, write: &Write) -> Result<(), Error> {
         let cgroup = &*self.cgroups[write.level];
-        // Someone may have raised a limit behind our back, which turns a planned increase into a
-        // decrease. So the file decides whether to check, not the plan.
-        if let Some(limit) = write.to.number().filter(|_| write.file.caps_memory())
-            && write.to < cgroup.read(write.file)?
-        {
-            let verdict = shrink::make_room(cgroup, limit, || self.is_cancelled())?;
-            if self.is_held(write, limit, verdict) {
-                return Ok(());
-            }
+        let verdict = shrink::before_writing(cgroup, write.file, write.to, || self.is_cancelled())?;
+        if self.is_held(write, verdict) {
+            return Ok(());
         }
         if !self.is_cancelled() {
             write_and_read_back(cgroup, write.file, write.to)?;
@@ -116,8 +138,10 @@ impl Runner<'_> {
         Ok(())
     }
 
-    fn is_held(&mut self, write: &Write, limit: u64, verdict: Verdict) -> bool {
-        let Verdict::Hold { usage, frozen } = verdict else { return false };
+    fn is_held(&mut self, write: &Write, verdict: Verdict) -> bool {
+        let (Verdict::Hold { usage, frozen }, Value::Number(limit)) = (verdict, write.to) else {
+            return false;
+        };
         let container = self.spec.container_name(write.level).map(str::to_owned);
         self.holds.push(Hold { container, file: write.file.to_string(), limit, usage, frozen });
         true

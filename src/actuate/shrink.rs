@@ -1,7 +1,7 @@
 //! Whether a memory limit may go down. The kernel takes any limit, and kills to meet it.
 
 use crate::cgroup::{Cgroup, Error};
-use crate::model::MemoryUsage;
+use crate::model::{File, MemoryUsage, Value};
 
 /// One request to the kernel reclaims at most this, so that a cancellation is soon noticed.
 const RECLAIM_STEP: u64 = 64 << 20;
@@ -20,8 +20,26 @@ pub fn could_fit(cgroup: &dyn Cgroup, limit: u64) -> Result<Verdict, Error> {
     Ok(examine(cgroup, limit)?.1)
 }
 
+/// Whether `value` may be written to `file` now, once cache has been reclaimed as needed.
+///
+/// Someone may have raised a limit behind our back, which turns a planned increase into a decrease.
+/// So the file decides whether to check, not the plan.
+pub fn before_writing(
+    cgroup: &dyn Cgroup,
+    file: File,
+    value: Value,
+    is_cancelled: impl Fn() -> bool,
+) -> Result<Verdict, Error> {
+    match value {
+        Value::Number(limit) if file.caps_memory() && value < cgroup.read(file)? => {
+            make_room(cgroup, limit, is_cancelled)
+        }
+        _ => Ok(Verdict::Fits),
+    }
+}
+
 /// Reclaims cache until usage is under `limit`. `Fits` rests on a reading taken just now.
-pub fn make_room(cgroup: &dyn Cgroup, limit: u64, is_cancelled: impl Fn() -> bool) -> Result<Verdict, Error> {
+fn make_room(cgroup: &dyn Cgroup, limit: u64, is_cancelled: impl Fn() -> bool) -> Result<Verdict, Error> {
     let mut steps_left = None;
     loop {
         let (usage, verdict) = examine(cgroup, limit)?;

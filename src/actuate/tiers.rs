@@ -7,7 +7,7 @@ use crate::cgroup::Cgroup;
 use crate::model::{File, FileValues};
 use crate::node::TierValues;
 
-/// None of these can block or kill. Limits on the root are the operator's, and are left alone.
+/// None of these can block or kill. The root's `memory.max` can, and is set apart from them.
 const FILES: [File; 3] = [File::CpuWeight, File::MemoryMin, File::MemoryLow];
 
 /// Any worker may bring the tiers up to date. Each writes the newest target, so sums from two pods

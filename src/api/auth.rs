@@ -12,6 +12,11 @@ pub fn caller<T>(request: &Request<T>) -> Result<Credentials, Status> {
     Ok(Credentials { uid: peer.uid(), gid: peer.gid() })
 }
 
+/// `None` if the caller is in a pid namespace that we cannot see into.
+pub fn caller_pid<T>(request: &Request<T>) -> Option<i32> {
+    request.extensions().get::<UdsConnectInfo>()?.peer_cred?.pid().filter(|&pid| pid > 0)
+}
+
 pub fn authorize(request: Request<()>) -> Result<Request<()>, Status> {
     match caller(&request)?.uid {
         uid if uid == 0 || uid == geteuid().as_raw() => Ok(request),

@@ -10,7 +10,7 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let code = match &error {
             Error::Refused(Refusal::Invalid(_)) | Error::NotStarted(..) => Code::InvalidArgument,
-            Error::Refused(Refusal::NotFound(_)) => Code::NotFound,
+            Error::Refused(Refusal::NotFound(_) | Refusal::NoSuch(..)) => Code::NotFound,
             Error::Refused(Refusal::AlreadyExists(_)) => Code::AlreadyExists,
             Error::Refused(Refusal::Ended(_)) => Code::FailedPrecondition,
             Error::Refused(Refusal::Stale { .. }) | Error::Interrupted(_) => Code::Aborted,

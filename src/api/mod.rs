@@ -1,7 +1,10 @@
 //! The gRPC services. They convert, authorize and forward, and hold no state.
 
 mod auth;
+mod containers;
 mod errors;
+mod logs;
+mod pods;
 mod present;
 mod service;
 mod socket;

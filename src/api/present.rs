@@ -5,11 +5,11 @@ use std::path::Path;
 use jiff::Timestamp;
 
 use crate::cgroup::{container_path, pod_path};
-use crate::daemon::Effect;
 use crate::model::{
     Bound, ContainerState, CpuStat, Difference, Event, Exit, MemoryUsage, Misfit, Obstacle, Outcome, Phase,
     Pod, PodKey, QosClass, Role, Uid,
 };
+use crate::node::{Effect, Preview};
 use crate::v1::{self, container_state::State};
 use crate::wire::{pod_level, time_to_wire};
 
@@ -98,6 +98,7 @@ fn conditions(pod: &Pod) -> Vec<v1::Condition> {
     for kind in ["Ready", "ContainersReady"] {
         conditions.push(condition(kind, pod.is_ready(), pod.generation, last_change(pod, |_| true)));
     }
+    conditions.push(condition("PodScheduled", true, pod.generation, pod.created_at));
     conditions
 }
 
@@ -152,7 +153,7 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
     }
 }
 
-fn terminated(exit: &Exit) -> v1::ContainerTerminated {
+pub fn terminated(exit: &Exit) -> v1::ContainerTerminated {
     v1::ContainerTerminated {
         exit_code: exit.code,
         reason: format!("{:?}", exit.reason),
@@ -223,6 +224,18 @@ pub fn changes(pod: &Pod, changes: &[Difference]) -> Vec<v1::ValueChange> {
         to: change.to,
     };
     changes.iter().map(one).collect()
+}
+
+pub fn plan(pod: &Pod, preview: &Preview) -> v1::Plan {
+    let writes = preview.plan.writes.iter().map(|write| v1::PlannedWrite {
+        container: pod.spec.container_name(write.level).unwrap_or_default().to_owned(),
+        file: write.file.to_string(),
+        from: write.file.text(write.from),
+        to: write.file.text(write.to),
+        checked: write.file.caps_memory() && write.lowers(),
+    });
+    let restarts = preview.restarts.iter().map(|&index| pod.spec.containers[index].name.clone());
+    v1::Plan { restarts: restarts.collect(), writes: writes.collect() }
 }
 
 pub fn reference(key: &PodKey, uid: Uid) -> v1::PodReference {

@@ -1,15 +1,16 @@
 //! `ResizeletService`. The contract is in `proto/resizelet/v1/service.proto`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tonic::{Request, Response, Status};
 
+use super::logs::LogStream;
+use super::pods::expected;
 use super::watch::{self, PodStream};
 use super::{auth, present};
-use crate::daemon::{Answer, Effect, Error, Handle, Host};
-use crate::model::{Credentials, Invalid, Outcome, Pod, PodDefinition, PodKey, Scope, SizingChange, Uid};
-use crate::node::{Expected, Origin, Refusal};
+use crate::daemon::{Error, Handle, Host, Mode};
+use crate::model::{Namespace, Pod, PodKey, PriorityClass, Scope};
+use crate::node::{Expected, Refusal};
 use crate::v1::{self, resizelet_service_server::ResizeletService};
 
 pub struct Service {
@@ -24,39 +25,23 @@ type Reply<T> = Result<Response<T>, Status>;
 impl ResizeletService for Service {
     async fn create_pod(&self, request: Request<v1::CreatePodRequest>) -> Reply<v1::CreatePodResponse> {
         let creator = auth::caller(&request)?;
-        let request = request.into_inner();
-        let definition = self.checked_definition(request.pod, creator).await?;
-        let origin = Origin {
-            uid: Uid::new_v4(),
-            creator,
-            request_id: Some(request.request_id).filter(|id| !id.is_empty()),
-        };
-        let v1::ApplyPodResponse { verdict, pod, warnings, .. } =
-            self.admission(self.daemon.create(definition, origin).await).await?;
-        Ok(Response::new(v1::CreatePodResponse { verdict, pod, warnings }))
+        self.create(request.into_inner(), creator).await.map(Response::new)
     }
 
     async fn apply_pod(&self, request: Request<v1::ApplyPodRequest>) -> Reply<v1::ApplyPodResponse> {
         let creator = auth::caller(&request)?;
-        let request = request.into_inner();
-        let definition = self.checked_definition(request.pod, creator).await?;
-        let origin = Origin { uid: Uid::new_v4(), creator, request_id: None };
-        let answer = self.daemon.apply(definition, origin, expected(request.preconditions)?).await;
-        self.admission(answer).await.map(Response::new)
+        self.apply(request.into_inner(), creator).await.map(Response::new)
     }
 
     async fn resize_pod(&self, request: Request<v1::ResizePodRequest>) -> Reply<v1::ResizePodResponse> {
-        let request = request.into_inner();
-        let key = PodKey::new(&request.namespace, &request.name)?;
-        let change = SizingChange::from_wire(&request);
-        let answer =
-            self.daemon.resize(key, change, expected(request.preconditions)?, wait(request.wait)?).await?;
-        Ok(Response::new(v1::ResizePodResponse {
-            verdict: Some(present::verdict(&answer.outcome)),
-            pod: Some(self.present(&answer.pod)),
-            effect: present::effect(answer.effect),
-            changes: present::changes(&answer.pod, &answer.changes),
-        }))
+        self.resize(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn cancel_resize(
+        &self,
+        request: Request<v1::CancelResizeRequest>,
+    ) -> Reply<v1::CancelResizeResponse> {
+        self.cancel(request.into_inner()).await.map(Response::new)
     }
 
     async fn delete_pod(&self, request: Request<v1::DeletePodRequest>) -> Reply<v1::DeletePodResponse> {
@@ -68,20 +53,7 @@ impl ResizeletService for Service {
     }
 
     async fn get_pod(&self, request: Request<v1::GetPodRequest>) -> Reply<v1::GetPodResponse> {
-        let request = request.into_inner();
-        let key = PodKey::new(&request.namespace, &request.name)?;
-        let pod = self.daemon.read(move |node| node.find(&key).map(|pod| node.view(pod))).await??;
-        let mut shown = self.present(&pod);
-        if let Some(status) = shown.status.as_mut().filter(|_| request.with_usage) {
-            let read = move |host: &dyn Host| {
-                (0..pod.containers.len()).map(|index| host.usage(&pod, index).ok()).collect::<Vec<_>>()
-            };
-            let containers = status.init_container_statuses.iter_mut().chain(&mut status.container_statuses);
-            for (container, usage) in containers.zip(self.on_host(read).await?) {
-                container.usage = usage.map(present::usage);
-            }
-        }
-        Ok(Response::new(v1::GetPodResponse { pod: Some(shown) }))
+        self.get(request.into_inner()).await.map(Response::new)
     }
 
     async fn list_pods(&self, request: Request<v1::ListPodsRequest>) -> Reply<v1::ListPodsResponse> {
@@ -99,7 +71,8 @@ impl ResizeletService for Service {
 
     async fn watch_pods(&self, request: Request<v1::WatchPodsRequest>) -> Reply<PodStream> {
         let scope = Scope::new(&request.get_ref().namespace, &request.get_ref().name)?;
-        let (snapshot, changes) = self.daemon.watch().await?;
+        let (snapshot, changes) =
+            self.daemon.watch(|node| node.pods().map(|pod| node.view(pod)).collect()).await?;
         Ok(Response::new(watch::stream(snapshot, changes, scope, self.host.root().to_owned())))
     }
 
@@ -130,14 +103,99 @@ impl ResizeletService for Service {
         });
         Ok(Response::new(v1::ListEventsResponse { events: events.await? }))
     }
+
+    type StreamLogsStream = LogStream;
+
+    async fn stream_logs(&self, request: Request<v1::StreamLogsRequest>) -> Reply<LogStream> {
+        self.logs(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn join_container(
+        &self,
+        request: Request<v1::JoinContainerRequest>,
+    ) -> Reply<v1::JoinContainerResponse> {
+        let caller = auth::caller_pid(&request);
+        self.join(request.into_inner(), caller).await.map(Response::new)
+    }
+
+    async fn signal_container(
+        &self,
+        request: Request<v1::SignalContainerRequest>,
+    ) -> Reply<v1::SignalContainerResponse> {
+        self.signal(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn apply_priority_class(
+        &self,
+        request: Request<v1::ApplyPriorityClassRequest>,
+    ) -> Reply<v1::ApplyPriorityClassResponse> {
+        let v1::ApplyPriorityClassRequest { priority_class, dry_run } = request.into_inner();
+        let class = PriorityClass::from_wire(priority_class.unwrap_or_default())?;
+        let effect =
+            self.daemon.store(mode(dry_run), move |node, _| node.apply_priority_class(&class)).await?;
+        Ok(Response::new(v1::ApplyPriorityClassResponse { effect: present::effect(effect) }))
+    }
+
+    async fn list_priority_classes(
+        &self,
+        _: Request<v1::ListPriorityClassesRequest>,
+    ) -> Reply<v1::ListPriorityClassesResponse> {
+        let classes = self
+            .daemon
+            .read(|node| node.catalog().priority_classes().map(PriorityClass::into_wire).collect());
+        Ok(Response::new(v1::ListPriorityClassesResponse { priority_classes: classes.await? }))
+    }
+
+    async fn delete_priority_class(
+        &self,
+        request: Request<v1::DeletePriorityClassRequest>,
+    ) -> Reply<v1::DeletePriorityClassResponse> {
+        self.daemon
+            .store(Mode::ForReal, move |node, _| node.delete_priority_class(&request.get_ref().name))
+            .await?;
+        Ok(Response::new(v1::DeletePriorityClassResponse {}))
+    }
+
+    async fn apply_namespace(
+        &self,
+        request: Request<v1::ApplyNamespaceRequest>,
+    ) -> Reply<v1::ApplyNamespaceResponse> {
+        let v1::ApplyNamespaceRequest { namespace, dry_run } = request.into_inner();
+        let namespace = Namespace::from_wire(namespace.unwrap_or_default());
+        let effect =
+            self.daemon.store(mode(dry_run), move |node, _| node.apply_namespace(&namespace)).await?;
+        Ok(Response::new(v1::ApplyNamespaceResponse { effect: present::effect(effect) }))
+    }
+
+    async fn list_namespaces(
+        &self,
+        _: Request<v1::ListNamespacesRequest>,
+    ) -> Reply<v1::ListNamespacesResponse> {
+        let namespaces =
+            self.daemon.read(|node| node.namespaces().into_values().map(Namespace::into_wire).collect());
+        Ok(Response::new(v1::ListNamespacesResponse { namespaces: namespaces.await? }))
+    }
+
+    async fn delete_namespace(
+        &self,
+        request: Request<v1::DeleteNamespaceRequest>,
+    ) -> Reply<v1::DeleteNamespaceResponse> {
+        let pods = self
+            .daemon
+            .store(Mode::ForReal, move |node, now| node.delete_namespace(&request.get_ref().name, now));
+        // They are all ending by now, so each of these only waits.
+        for (key, uid) in pods.await? {
+            match self.daemon.delete(key, None, Expected { uid: Some(uid), generation: None }).await {
+                Ok(_) | Err(Error::Refused(Refusal::NotFound(_) | Refusal::Stale { .. })) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(Response::new(v1::DeleteNamespaceResponse {}))
+    }
 }
 
 impl Service {
-    fn present(&self, pod: &Pod) -> v1::Pod {
-        present::pod(pod, self.host.root())
-    }
-
-    async fn on_host<T: Send + 'static>(
+    pub async fn on_host<T: Send + 'static>(
         &self,
         call: impl FnOnce(&dyn Host) -> T + Send + 'static,
     ) -> Result<T, Status> {
@@ -146,56 +204,8 @@ impl Service {
             .await
             .map_err(|error| Status::internal(error.to_string()))
     }
-
-    /// Validates a definition and, if it is of a new pod, that the host could start it.
-    async fn checked_definition(
-        &self,
-        pod: Option<v1::Pod>,
-        creator: Credentials,
-    ) -> Result<PodDefinition, Status> {
-        let definition = PodDefinition::from_wire(pod.unwrap_or_default())?.validated()?;
-        let key = definition.key.clone();
-        if self.daemon.read(move |node| node.find(&key).is_ok()).await? {
-            return Ok(definition);
-        }
-        Ok(self.on_host(move |host| host.check(&definition, creator).map(|()| definition)).await??)
-    }
-
-    /// A new pod that does not fit is an outcome, not an error.
-    async fn admission(&self, answer: Result<Answer, Error>) -> Result<v1::ApplyPodResponse, Status> {
-        let answer = match answer {
-            Err(Error::Refused(Refusal::NoRoom(misfit))) => {
-                let verdict = Some(present::verdict(&Outcome::NotAdmitted(misfit)));
-                return Ok(v1::ApplyPodResponse {
-                    verdict,
-                    effect: present::effect(Effect::Unchanged),
-                    ..Default::default()
-                });
-            }
-            other => other?,
-        };
-        let pod = Arc::clone(&answer.pod);
-        Ok(v1::ApplyPodResponse {
-            verdict: Some(present::verdict(&answer.outcome)),
-            pod: Some(self.present(&answer.pod)),
-            warnings: self.on_host(move |host| host.warnings(&pod)).await?,
-            effect: present::effect(answer.effect),
-            changes: present::changes(&answer.pod, &answer.changes),
-        })
-    }
 }
 
-fn expected(preconditions: Option<v1::Preconditions>) -> Result<Expected, Invalid> {
-    let v1::Preconditions { uid, generation } = preconditions.unwrap_or_default();
-    let uid =
-        uid.map(|uid| uid.parse().map_err(|_| Invalid(format!("{uid:?} is not a pod's uid")))).transpose()?;
-    Ok(Expected { uid, generation })
-}
-
-fn wait(wait: Option<prost_types::Duration>) -> Result<Option<Duration>, Invalid> {
-    let wait = wait
-        .map(Duration::try_from)
-        .transpose()
-        .map_err(|_| Invalid("the time to wait cannot be negative".to_owned()))?;
-    Ok(wait.filter(|wait| !wait.is_zero()))
+pub fn mode(dry_run: bool) -> Mode {
+    if dry_run { Mode::DryRun } else { Mode::ForReal }
 }

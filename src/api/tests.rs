@@ -33,7 +33,7 @@ impl Server {
         let kernel = Kernel::default();
         let (handle, inbox) = daemon::channel();
         let host = Arc::new(FakeHost::new(kernel.clone(), handle.clone()));
-        let node = Node::restore(policy("cpu=4"), "boot".into(), Vec::new(), Vec::new(), daemon::now());
+        let node = Node::restore(policy("cpu=4"), "boot".into(), Default::default(), daemon::now());
         let store = Store::open(&dir.path().join("db")).unwrap();
         let daemon = Daemon::new(node, store, host.clone(), inbox, tokio::runtime::Handle::current());
         std::thread::spawn(|| daemon.run());
@@ -65,7 +65,8 @@ impl Server {
     }
 
     async fn create(&self, pod: PodDefinition, request_id: &str) -> tonic::Result<v1::CreatePodResponse> {
-        let request = v1::CreatePodRequest { pod: Some(pod.into_wire()), request_id: request_id.into() };
+        let request =
+            v1::CreatePodRequest { pod: Some(pod.into_wire()), request_id: request_id.into(), wait: None };
         Ok(self.client.clone().create_pod(request).await?.into_inner())
     }
 
@@ -206,6 +207,39 @@ async fn of_a_resize_and_a_new_pod_that_race_for_room_one_wins() {
 }
 
 #[tokio::test]
+async fn new_pods_that_wait_for_room_get_it_by_priority_then_arrival() {
+    let server = Server::start().await;
+    server.resize("a", "3 =").await;
+    let apply_for = |(name, priority)| {
+        let mut pod = definition(name, &["1 -"]);
+        pod.spec.priority = priority;
+        let origin = crate::node::Origin {
+            uid: crate::model::Uid::new_v4(),
+            creator: crate::model::Credentials { uid: 0, gid: 0 },
+            request_id: None,
+        };
+        Box::pin(server.daemon.create(pod, origin, Some(std::time::Duration::MAX)))
+    };
+    let mut calls = [("leaves", 9), ("first", 0), ("second", 0), ("urgent", 5)].map(apply_for);
+    for call in &mut calls {
+        // One poll sends the request.
+        assert!(
+            call.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop())).is_pending()
+        );
+    }
+    let [leaves, first, second, urgent] = calls;
+    server.daemon.read(|_| ()).await.unwrap();
+    drop(leaves);
+    let mut leaving = "b".to_owned();
+    for call in [urgent, first, second] {
+        server.delete(&leaving).await;
+        leaving.clone_from(&call.await.unwrap().pod.key.name);
+    }
+    let names = server.daemon.read(|node| node.pods().map(|pod| pod.key.name.clone()).collect::<Vec<_>>());
+    assert_eq!(names.await.unwrap(), ["a", "second"]);
+}
+
+#[tokio::test]
 async fn each_refusal_has_its_code() {
     let server = Server::start().await;
     let expecting = |uid: Option<&str>, generation| v1::ResizePodRequest {
@@ -295,7 +329,7 @@ async fn a_watch_gives_a_snapshot_then_each_change_then_a_reason_for_its_end() {
 #[tokio::test]
 async fn a_watcher_that_falls_behind_is_told() {
     let server = Server::start().await;
-    let (pods, _) = server.daemon.watch().await.unwrap();
+    let (pods, _) = server.daemon.watch(|node| node.pods().cloned().collect::<Vec<_>>()).await.unwrap();
     let (sender, receiver) = tokio::sync::broadcast::channel(1);
     for pod in pods {
         sender.send(daemon::Watched::Modified(pod)).unwrap();

@@ -2,13 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
+use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
 
 use super::{Error, optional};
 
@@ -106,6 +107,17 @@ impl Dir {
         file.write_all(text.as_bytes()).map_err(|cause| self.error(format!("write {text:?} to"), name, cause))
     }
 
+    /// An extended attribute, which lives as long as the cgroup.
+    pub(super) fn attribute(&self, name: &str) -> Option<Vec<u8>> {
+        let mut buffer = [0; 4096];
+        fgetxattr(&self.fd, name, &mut buffer[..]).ok().map(|length| buffer[..length].to_vec())
+    }
+
+    pub(super) fn set_attribute(&self, name: &str, value: &[u8]) -> Result<(), Error> {
+        fsetxattr(&self.fd, name, value, XattrFlags::empty())
+            .map_err(|errno| self.error("set an attribute on", "", errno))
+    }
+
     /// The controllers of the two that we need which `file` does not list.
     pub(super) fn missing_controllers(&self, file: &str) -> Result<Vec<&'static str>, Error> {
         self.read_with(file, |text| {
@@ -123,12 +135,6 @@ impl Dir {
         }
         // One write: with only `cpu` enabled, a cgroup that has processes turns threaded.
         self.write_text("cgroup.subtree_control", "+cpu +memory")
-    }
-}
-
-impl AsFd for Dir {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.fd.as_fd()
     }
 }
 

@@ -54,6 +54,11 @@ impl Mount {
         }
     }
 
+    pub fn cgroup_of(&self, process: &Process) -> Result<PathBuf, SetupError> {
+        let entry = process.cgroups()?.0.into_iter().find(|entry| entry.controllers.is_empty());
+        self.path_of(entry.ok_or(SetupError::NotMounted)?.pathname.as_ref())
+    }
+
     pub fn own_path(&self) -> Result<PathBuf, SetupError> {
         self.path_of(&self.own_cgroup)
     }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg, OFlag};
-use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
 
 use super::{Dir, Error, optional};
 use crate::model::{PerLevel, Pod, QosClass, Uid};
@@ -140,8 +139,7 @@ impl Root {
             Some(owner) if !self.pods()?.is_empty() => {
                 Err(SetupError::OtherOwner { root: self.path().to_owned(), owner })
             }
-            _ => fsetxattr(&self.dir, OWNER_ATTRIBUTE, state_dir.as_os_str().as_bytes(), XattrFlags::empty())
-                .map_err(|errno| self.dir.error("set an attribute on", "", errno).into()),
+            _ => Ok(self.dir.set_attribute(OWNER_ATTRIBUTE, state_dir.as_os_str().as_bytes())?),
         }
     }
 
@@ -225,9 +223,7 @@ fn lock(dir: &Dir, how: FlockArg) -> Result<Flock<File>, SetupError> {
 }
 
 fn owner(dir: &Dir) -> Option<PathBuf> {
-    let mut buffer = [0; 4096];
-    let length = fgetxattr(dir, OWNER_ATTRIBUTE, &mut buffer[..]).ok()?;
-    Some(std::ffi::OsStr::from_bytes(&buffer[..length]).into())
+    Some(std::ffi::OsStr::from_bytes(&dir.attribute(OWNER_ATTRIBUTE)?).into())
 }
 
 fn refuse_if_root(dir: &Dir) -> Result<(), SetupError> {

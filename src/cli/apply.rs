@@ -1,102 +1,256 @@
-//! `resizectl apply`.
+//! `resizectl apply` and `resizectl create`.
 
 use std::path::PathBuf;
 
-use super::client::{Client, PodView};
+use serde_json::Value;
+
+use super::client::Client;
 use super::output::{Format, complain, print_object, say, warn};
+use super::target::{Kind, Target};
 use super::{Context, Exit, Failure, files, json, verdict};
-use crate::manifest::PodManifest;
-use crate::v1;
+use crate::manifest::{Manifest, Object};
+use crate::model::{Namespace, PodDefinition, reject};
+use crate::v1::{self, Effect};
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A YAML or JSON file, a folder of them, or - for standard input
-    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", required = true)]
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
     /// Run the commands of containers that name an image, on this host
     #[arg(long)]
     host_process: bool,
-    /// Print the resulting objects
-    #[arg(short, long, value_name = "json|yaml", value_parser = object_format)]
+    /// Change nothing: client only checks the files, and server also asks the daemon
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "client", default_value = "none", value_name = "MODE")]
+    dry_run: DryRun,
+    /// Print the resulting objects: json, yaml or name
+    #[arg(short, long, value_name = "FORMAT", value_parser = Format::parse)]
     output: Option<Format>,
 }
 
-fn object_format(text: &str) -> Result<Format, &'static str> {
-    match text {
-        "json" => Ok(Format::Json),
-        "yaml" => Ok(Format::Yaml),
-        _ => Err("use json or yaml"),
-    }
+#[derive(clap::Args)]
+pub struct CreateArguments {
+    #[arg(value_name = "namespace NAME", conflicts_with = "files")]
+    target: Vec<String>,
+    #[command(flatten)]
+    apply: Arguments,
 }
 
-/// A pod that is refused does not stop those after it. The first trouble sets the exit code.
-pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
-    let manifests = files::read(context, &arguments.files)?;
-    let mut client = context.connect().await?;
-    let (mut exit, mut objects) = (Exit::SUCCESS, Vec::new());
-    for mut manifest in manifests {
-        manifest.definition.spec.host_process = arguments.host_process;
-        match apply_pod(&mut client, manifest).await {
-            Ok((pod, report, outcome)) => {
-                match arguments.output {
-                    None => say(report),
-                    Some(_) if outcome != Exit::SUCCESS => complain(report),
-                    Some(_) => {}
-                }
-                objects.push(json::pod(&pod)?);
-                exit = exit.and(outcome);
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum DryRun {
+    None,
+    Client,
+    Server,
+}
+
+/// What came of one object.
+struct Applied {
+    object: Value,
+    effect: Effect,
+    report: String,
+    warnings: Vec<String>,
+    exit: Exit,
+}
+
+pub async fn apply(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
+    run(context, files::read(context, &arguments.files)?, &arguments, false).await
+}
+
+pub async fn create(
+    context: &Context,
+    CreateArguments { target, apply }: CreateArguments,
+) -> Result<Exit, Failure> {
+    if target.is_empty() {
+        return run(context, files::read(context, &apply.files)?, &apply, true).await;
+    }
+    let Ok([name]) = <[_; 1]>::try_from(Target::parse(&target, &[Kind::Namespace])?.names) else {
+        reject!("name one namespace")
+    };
+    let namespace = Namespace { name, ..Namespace::default() };
+    namespace.check()?;
+    run(context, vec![Manifest { object: Object::Namespace(namespace), ignored: Vec::new() }], &apply, true)
+        .await
+}
+
+/// A pod that does not fit does not stop those after it. The first trouble sets the exit code.
+async fn run(
+    context: &Context,
+    mut manifests: Vec<Manifest>,
+    arguments: &Arguments,
+    must_be_new: bool,
+) -> Result<Exit, Failure> {
+    // Pods come last, because they may name the others.
+    manifests.sort_by_key(|manifest| matches!(manifest.object, Object::Pod(_)));
+    let mut objects = Vec::new();
+    for Manifest { mut object, ignored } in manifests {
+        if !ignored.is_empty() {
+            warn(format_args!("{}: resizelet does not honour {}", object.title(), ignored.join(", ")));
+        }
+        if let Object::Pod(pod) = &mut object {
+            pod.spec.host_process = arguments.host_process;
+        }
+        objects.push(object);
+    }
+
+    let mut results = Vec::new();
+    if arguments.dry_run == DryRun::Client {
+        results.extend(
+            objects
+                .iter()
+                .map(|object| Ok(plainly(object, Effect::Unspecified, " (dry run)")))
+                .map(|result| show(result, arguments)),
+        );
+    } else {
+        let mut client = context.connect().await?;
+        let is_dry = arguments.dry_run == DryRun::Server;
+        let rehearsed = if is_dry || must_be_new || objects.len() > 1 {
+            rehearse(&mut client, &objects, must_be_new).await?
+        } else {
+            Vec::new()
+        };
+        if is_dry {
+            results.extend(rehearsed.into_iter().map(|result| show(result, arguments)));
+        } else {
+            for object in &objects {
+                results.push(show(send(&mut client, object, false).await, arguments));
             }
-            Err(failure) => exit = exit.and(failure.report()),
         }
     }
-    if let Some(format) = arguments.output.filter(|_| !objects.is_empty()) {
-        exit = exit.and(
+
+    let exit = results.iter().fold(Exit::SUCCESS, |exit, (next, _)| exit.and(*next));
+    let objects: Vec<Value> = results.into_iter().filter_map(|(_, object)| object).collect();
+    match arguments.output.as_ref().filter(|_| !objects.is_empty()) {
+        Some(format) => Ok(exit.and(
             print_object(&json::one_or_list(objects), format)
                 .map_or_else(Failure::report, |()| Exit::SUCCESS),
-        );
+        )),
+        None => Ok(exit),
     }
-    Ok(exit)
 }
 
-async fn apply_pod(
+/// Has the daemon check every object, and fails if it finds one invalid. Each is tried against the
+/// node as it is now, not as those before it would leave it.
+async fn rehearse(
     client: &mut Client,
-    PodManifest { definition, ignored }: PodManifest,
-) -> Result<(v1::Pod, String, Exit), Failure> {
-    let name = definition.key.name.clone();
-    if !ignored.is_empty() {
-        warn(format_args!("pod/{name}: resizelet does not honour {}", ignored.join(", ")));
+    objects: &[Object],
+    must_be_new: bool,
+) -> Result<Vec<Result<Applied, Failure>>, Failure> {
+    let (mut results, mut new_classes) = (Vec::new(), Vec::new());
+    for object in objects {
+        let mut object = object.clone();
+        // The daemon does not know a class from the same files yet, so its value stands in.
+        if let Object::Pod(pod) = &mut object
+            && let Some(class) = new_classes.iter().find(|class: &&crate::model::PriorityClass| {
+                pod.spec.priority_class.as_ref() == Some(&class.name)
+            })
+        {
+            class.apply_to(&mut pod.spec).map_err(|why| why.within(&pod.key))?;
+            pod.spec.priority_class = None;
+        }
+        let result = send(client, &object, true).await;
+        match (&result, object) {
+            (Err(failure), _) if [Exit::INVALID, Exit::FAILED].contains(&failure.exit) => {
+                return result.map(|_| Vec::new());
+            }
+            (Ok(applied), object) if must_be_new && applied.effect != Effect::Created => {
+                return Err(Failure::other(format_args!(
+                    "{} exists already; use apply to change it",
+                    object.title()
+                )));
+            }
+            (Ok(Applied { effect: Effect::Created, .. }), Object::PriorityClass(class)) => {
+                new_classes.push(class)
+            }
+            _ => {}
+        }
+        results.push(result);
     }
-    let request = v1::ApplyPodRequest { pod: Some(definition.into_wire()), ..Default::default() };
+    Ok(results)
+}
+
+fn show(result: Result<Applied, Failure>, arguments: &Arguments) -> (Exit, Option<Value>) {
+    let applied = match result {
+        Ok(applied) => applied,
+        Err(failure) => return (failure.report(), None),
+    };
+    applied.warnings.iter().for_each(warn);
+    match arguments.output {
+        None => say(applied.report),
+        Some(_) if applied.exit != Exit::SUCCESS => complain(applied.report),
+        Some(_) => {}
+    }
+    (applied.exit, Some(applied.object))
+}
+
+async fn send(client: &mut Client, object: &Object, dry_run: bool) -> Result<Applied, Failure> {
+    let effect = match object.clone() {
+        Object::Pod(pod) => return send_pod(client, *pod, dry_run).await,
+        Object::PriorityClass(class) => {
+            let request = v1::ApplyPriorityClassRequest { priority_class: Some(class.into_wire()), dry_run };
+            client.apply_priority_class(request).await?.get_ref().effect()
+        }
+        Object::Namespace(namespace) => client
+            .apply_namespace(v1::ApplyNamespaceRequest { namespace: Some(namespace.into_wire()), dry_run })
+            .await?
+            .get_ref()
+            .effect(),
+    };
+    Ok(plainly(object, effect, if dry_run { " (server dry run)" } else { "" }))
+}
+
+fn plainly(object: &Object, effect: Effect, note: &str) -> Applied {
+    let what = match effect {
+        Effect::Unspecified => "is valid",
+        Effect::Created => "created",
+        Effect::Changed => "configured",
+        Effect::Unchanged => "unchanged",
+    };
+    let warnings = match object {
+        Object::Pod(pod) => image_warnings(pod),
+        _ => Vec::new(),
+    };
+    Applied {
+        object: object.to_json(),
+        effect,
+        report: format!("{} {what}{note}", object.title()),
+        warnings,
+        exit: Exit::SUCCESS,
+    }
+}
+
+async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool) -> Result<Applied, Failure> {
+    let name = definition.key.name.clone();
+    let request =
+        v1::ApplyPodRequest { pod: Some(definition.clone().into_wire()), preconditions: None, dry_run };
     let reply = client.apply_pod(request).await?.into_inner();
     let effect = reply.effect();
-    let answer = reply.verdict.unwrap_or_default();
-    let Some(pod) = reply.pod else { return Err(verdict::refusal(&name, &answer)) };
-    for warning in &reply.warnings {
-        warn(format_args!("pod/{name}: {warning}"));
-    }
-    let view = PodView::from(pod.clone());
-    let report = match effect {
-        v1::Effect::Created => {
-            warn_of_images(&view);
-            format!("pod/{name} created")
-        }
-        _ => verdict::resize(&name, &view, &answer, &reply.changes, effect == v1::Effect::Unchanged),
+    let answer = reply.verdict.clone().unwrap_or_default();
+    let Some(pod) = &reply.pod else { return Err(verdict::refusal(&name, &answer)) };
+    let object = json::pod(pod)?;
+    let mut warnings: Vec<String> =
+        reply.warnings.iter().map(|warning| format!("pod/{name}: {warning}")).collect();
+    let report = if effect == Effect::Created {
+        warnings.extend(image_warnings(&definition));
+        format!("pod/{name} created{}", if dry_run { " (server dry run)" } else { "" })
+    } else {
+        let v1::ApplyPodResponse { verdict, pod, effect, changes, plan, restarted, .. } = reply;
+        verdict::resize(v1::ResizePodResponse { verdict, pod, effect, changes, plan, restarted }, dry_run)
     };
-    Ok((pod, report, verdict::exit_of(&answer)))
+    Ok(Applied { object, effect, report, warnings, exit: verdict::exit_of(&answer) })
 }
 
-fn warn_of_images(pod: &PodView) {
-    for (container, _) in pod.containers().filter(|(container, _)| !container.image.is_empty()) {
+fn image_warnings(pod: &PodDefinition) -> Vec<String> {
+    let each = pod.spec.containers.iter().filter_map(|container| {
         let consequence = match (pod.spec.host_process, container.command.is_empty()) {
             (true, true) => "it has no command, so it gets a process that only waits",
             (true, false) => "its command runs on this host",
             (false, _) => {
-                "its command is not run, and it is an empty cgroup. To run it on this host, delete the pod and apply it with --host-process"
+                "its command is not run, and it is an empty cgroup, which exec and join can enter. To run it on this \
+                 host, create the pod with --host-process"
             }
         };
-        warn(format_args!(
-            "pod/{}: container {:?} names the image {:?}, which is not pulled: {consequence}",
-            pod.metadata.name, container.name, container.image
-        ));
-    }
+        let image = container.image.as_ref()?;
+        Some(format!("pod/{}: container {:?} names the image {image:?}, which is not pulled: {consequence}", pod.key.name, container.name))
+    });
+    each.collect()
 }

@@ -2,23 +2,35 @@
 
 use std::path::PathBuf;
 
-use tonic::Code;
+use tonic::{Code, Status};
 
-use super::output::say;
+use super::client::{Client, list_pods};
+use super::output::{complain, say};
+use super::query::Selector;
 use super::target::{Kind, Target};
-use super::{Context, Exit, Failure, files};
+use super::{Context, Exit, Failure, files, json};
+use crate::manifest::Object;
 use crate::model::{PodKey, reject};
 use crate::v1;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  resizectl delete pod web\n  resizectl delete -f web.yaml")]
 pub struct Arguments {
-    /// pod NAME...
+    /// pod, namespace or priorityclass, and names
     #[arg(value_name = "TYPE NAME", required_unless_present = "files", conflicts_with = "files")]
     target: Vec<String>,
     /// Delete what a manifest defines
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
+    /// Delete the pods with these labels
+    #[arg(short = 'l', long, value_parser = Selector::of_labels, conflicts_with = "files")]
+    selector: Option<Selector>,
+    /// Delete the pods with these fields, such as status.phase=Succeeded
+    #[arg(long, value_name = "SELECTOR", value_parser = Selector::of_fields, conflicts_with = "files")]
+    field_selector: Option<Selector>,
+    /// Delete every pod in the namespace
+    #[arg(long, conflicts_with = "files")]
+    all: bool,
     /// Seconds from SIGTERM to SIGKILL [default: the pod's own, usually 30]
     #[arg(long, value_name = "SECONDS")]
     grace_period: Option<u32>,
@@ -30,32 +42,110 @@ pub struct Arguments {
     ignore_not_found: bool,
 }
 
+#[derive(Clone)]
+enum Doomed {
+    /// A pod that a selector chose comes with its uid, so that no later pod of its name is hit.
+    Pod(PodKey, Option<String>),
+    Namespace(String),
+    PriorityClass(String),
+}
+
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
-    let keys = if arguments.files.is_empty() {
-        Target::parse(&arguments.target, &[Kind::Pod])?.keys(context)?
-    } else {
-        files::read(context, &arguments.files)?.into_iter().map(|manifest| manifest.definition.key).collect()
-    };
-    if keys.is_empty() {
-        reject!("name the pods to delete");
+    let by_selector = arguments.all || arguments.selector.is_some() || arguments.field_selector.is_some();
+    let mut doomed = named(context, &arguments, by_selector)?;
+    let mut client = context.connect().await?;
+    if by_selector {
+        doomed = selected(&mut client, context, &arguments).await?;
+        if doomed.is_empty() {
+            complain(format_args!("No pods found in namespace {}.", context.namespace()));
+        }
     }
-    let client = context.connect().await?;
-    let grace_period_seconds = arguments.grace_period.or(arguments.force.then_some(0));
-    // Side by side, so that their grace periods run together.
-    let delete = |PodKey { namespace, name }| {
-        let (mut client, request) = (
-            client.clone(),
-            v1::DeletePodRequest { namespace, name, grace_period_seconds, ..Default::default() },
-        );
-        (request.name.clone(), tokio::spawn(async move { client.delete_pod(request).await }))
-    };
+
+    // Pods go first, so that their namespace does not take them away unannounced. They go side by
+    // side, so that their grace periods run together.
+    let grace = arguments.grace_period.or(arguments.force.then_some(0));
+    let (pods, others): (Vec<_>, Vec<_>) = doomed.into_iter().partition(|one| matches!(one, Doomed::Pod(..)));
     let mut exit = Exit::SUCCESS;
-    for (name, call) in keys.into_iter().map(delete).collect::<Vec<_>>() {
-        match call.await.map_err(Failure::other)? {
-            Ok(_) => say(format_args!("pod/{name} deleted")),
-            Err(status) if status.code() == Code::NotFound && arguments.ignore_not_found => {}
-            Err(status) => exit = exit.and(Failure::from(status).report()),
+    for group in [pods, others] {
+        let calls: Vec<_> =
+            group.into_iter().map(|one| tokio::spawn(delete(client.clone(), one, grace))).collect();
+        for call in calls {
+            match call.await.map_err(Failure::other)? {
+                Ok(title) => say(format_args!("{title} deleted")),
+                Err(status)
+                    if status.code() == Code::NotFound && (arguments.ignore_not_found || by_selector) => {}
+                Err(status) => exit = exit.and(Failure::from(status).report()),
+            }
         }
     }
     Ok(exit)
+}
+
+fn named(context: &Context, arguments: &Arguments, by_selector: bool) -> Result<Vec<Doomed>, Failure> {
+    if !arguments.files.is_empty() {
+        let doom = |object| match object {
+            Object::Pod(pod) => Doomed::Pod(pod.key, None),
+            Object::Namespace(namespace) => Doomed::Namespace(namespace.name),
+            Object::PriorityClass(class) => Doomed::PriorityClass(class.name),
+        };
+        return Ok(files::read(context, &arguments.files)?
+            .into_iter()
+            .map(|manifest| doom(manifest.object))
+            .collect());
+    }
+    let target = Target::parse(&arguments.target, &[Kind::Pod, Kind::Namespace, Kind::PriorityClass])?;
+    if by_selector && (target.kind != Kind::Pod || !target.names.is_empty()) {
+        reject!("selectors and --all choose pods, and cannot go with names");
+    } else if !by_selector && target.names.is_empty() {
+        reject!("name the {} to delete", target.kind.plural());
+    }
+    Ok(match target.kind {
+        Kind::Namespace => target.names.into_iter().map(Doomed::Namespace).collect(),
+        Kind::PriorityClass => target.names.into_iter().map(Doomed::PriorityClass).collect(),
+        _ => target.keys(context)?.into_iter().map(|key| Doomed::Pod(key, None)).collect(),
+    })
+}
+
+async fn selected(
+    client: &mut Client,
+    context: &Context,
+    arguments: &Arguments,
+) -> Result<Vec<Doomed>, Failure> {
+    let mut doomed = Vec::new();
+    for pod in list_pods(client, context.namespace()).await? {
+        let object = json::pod(&pod)?;
+        if [&arguments.selector, &arguments.field_selector]
+            .into_iter()
+            .flatten()
+            .all(|selector| selector.matches(&object))
+        {
+            let v1::PodMetadata { namespace, name, uid, .. } = pod.metadata.unwrap_or_default();
+            doomed.push(Doomed::Pod(PodKey { namespace, name }, Some(uid)));
+        }
+    }
+    Ok(doomed)
+}
+
+/// Returns what it deleted, as `pod/web`.
+async fn delete(
+    mut client: Client,
+    doomed: Doomed,
+    grace_period_seconds: Option<u32>,
+) -> Result<String, Status> {
+    match doomed {
+        Doomed::Pod(PodKey { namespace, name }, uid) => {
+            let preconditions = Some(v1::Preconditions { uid, generation: None });
+            let request =
+                v1::DeletePodRequest { namespace, name: name.clone(), preconditions, grace_period_seconds };
+            client.delete_pod(request).await.map(|_| format!("pod/{name}"))
+        }
+        Doomed::Namespace(name) => client
+            .delete_namespace(v1::DeleteNamespaceRequest { name: name.clone() })
+            .await
+            .map(|_| format!("namespace/{name}")),
+        Doomed::PriorityClass(name) => client
+            .delete_priority_class(v1::DeletePriorityClassRequest { name: name.clone() })
+            .await
+            .map(|_| format!("priorityclass/{name}")),
+    }
 }

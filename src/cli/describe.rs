@@ -68,7 +68,7 @@ async fn describe_pod(client: &mut Client, key: &PodKey) -> Result<String, Failu
         row([&"Status:", &pod_status(&pod)]),
         row([&"Age:", &age(metadata.create_time)]),
         row([&"QoS Class:", &json::qos_class(status)]),
-        row([&"Priority:", &pod.spec.priority]),
+        row([&"Priority:", &format_args!("{} {}", pod.spec.priority, pod.spec.priority_class_name)]),
         row([&"Cgroup:", &status.cgroup_path]),
         row([&"Generation:", &metadata.generation]),
         row([&"Resize:", &resize]),

@@ -19,6 +19,8 @@ impl Exit {
     pub const DEFERRED: Self = Self(3);
     pub const INFEASIBLE: Self = Self(4);
     pub const HELD: Self = Self(5);
+    /// Any failure of our own under `run --attach`.
+    pub const NOT_THE_COMMANDS: Self = Self(125);
 
     /// Of several results, the first that is no success counts.
     pub fn and(self, next: Self) -> Self {
@@ -60,13 +62,10 @@ impl From<Invalid> for Failure {
 
 impl From<Status> for Failure {
     fn from(status: Status) -> Self {
-        const UNCERTAIN: &str = "a change may or may not have been stored, and is safe to repeat";
         match status.code() {
-            // Only a status that was made on our side has a source.
-            _ if std::error::Error::source(&status).is_some() => {
-                Self::other(format_args!("lost the connection to resizelet; {UNCERTAIN}"))
-            }
-            Code::Unavailable => Self::other(format_args!("{}; {UNCERTAIN}", status.message())),
+            _ if is_disconnection(&status) => Self::other(
+                "lost the connection to resizelet. If you asked for a change, it may have been stored; ask again once it is back",
+            ),
             Code::InvalidArgument => Invalid(status.message().to_owned()).into(),
             Code::Unimplemented => Self::other(
                 "what listens on the socket does not know this call; is it resizelet, and as new as resizectl?",
@@ -74,4 +73,9 @@ impl From<Status> for Failure {
             _ => Self::other(status.message()),
         }
     }
+}
+
+/// Whether the daemon has stopped or died. Only a status that was made on our side has a source.
+pub fn is_disconnection(status: &Status) -> bool {
+    status.code() == Code::Unavailable || std::error::Error::source(status).is_some()
 }

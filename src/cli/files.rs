@@ -5,40 +5,53 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::Context;
-use crate::manifest::{self, PodManifest};
+use crate::manifest::{self, Manifest, Object};
 use crate::model::{Invalid, reject};
 
 /// Far above any real manifest. It keeps a wrong path, such as a device, from filling the memory.
 const LARGEST_FILE: u64 = 16 << 20;
 
 /// Reads and validates every document, so that a fault in one stops all before any is used.
-pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<PodManifest>, Invalid> {
+pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Invalid> {
+    if paths.is_empty() {
+        reject!("name a manifest with -f");
+    }
     let mut all = Vec::new();
     let mut seen = BTreeSet::new();
     for path in paths {
         for file in files_in(path)? {
-            let is_stdin = file == Path::new("-");
             let mut read = || {
-                for mut pod in manifest::read(&contents(&file, is_stdin)?, context.namespace.as_deref())? {
-                    pod.definition = pod.definition.validated()?;
-                    if !seen.insert(pod.definition.key.clone()) {
-                        reject!("{} is defined twice", pod.definition.key);
+                for mut manifest in manifest::read(&contents(&file)?, context.namespace.as_deref())? {
+                    let mut namespace = String::new();
+                    if let Object::Pod(pod) = &mut manifest.object {
+                        **pod = pod.clone().validated()?;
+                        namespace.clone_from(&pod.key.namespace);
                     }
-                    all.push(pod);
+                    if !seen.insert((namespace, manifest.object.title())) {
+                        reject!("{} is defined twice", manifest.object.title());
+                    }
+                    all.push(manifest);
                 }
                 Ok(())
             };
             read().map_err(|why: Invalid| {
-                if is_stdin { why.within("standard input") } else { why.within(file.display()) }
+                if is_stdin(&file) { why.within("standard input") } else { why.within(file.display()) }
             })?;
         }
     }
     Ok(all)
 }
 
-fn contents(file: &Path, is_stdin: bool) -> Result<Vec<u8>, Invalid> {
+fn is_stdin(file: &Path) -> bool {
+    file == Path::new("-")
+}
+
+pub fn contents(file: &Path) -> Result<Vec<u8>, Invalid> {
+    if file.to_str().is_some_and(|text| text.starts_with("http://") || text.starts_with("https://")) {
+        reject!("resizectl fetches nothing; use: curl -sSL URL | resizectl apply -f -");
+    }
     let mut bytes = Vec::new();
-    let source: io::Result<Box<dyn Read>> = if is_stdin {
+    let source: io::Result<Box<dyn Read>> = if is_stdin(file) {
         Ok(Box::new(io::stdin()))
     } else {
         std::fs::File::open(file).map(|file| Box::new(file) as _)
@@ -54,7 +67,7 @@ fn contents(file: &Path, is_stdin: bool) -> Result<Vec<u8>, Invalid> {
 
 /// A folder stands for its manifests, by name. Folders inside it are left out, as kubectl does.
 fn files_in(path: &Path) -> Result<Vec<PathBuf>, Invalid> {
-    if path == Path::new("-") || !path.is_dir() {
+    if is_stdin(path) || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
     let listing = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::client::{PodView, state};
-use crate::manifest::{amounts_to_json, pod_to_json, resources_to_json, without_empty};
+use crate::manifest::{pod_to_json, without_empty};
 use crate::model::{Invalid, PodDefinition};
 use crate::v1::{self, container_state::State};
 use crate::wire;
@@ -35,8 +35,8 @@ pub fn pod(pod: &v1::Pod) -> Result<Value, Invalid> {
         "startTime": time(status.start_time),
         "cgroupPath": status.cgroup_path,
         "conditions": status.conditions.iter().map(condition).collect::<Value>(),
-        "allocatedResources": amounts_to_json(wire::resources(status.allocated).requests),
-        "resources": resources_to_json(&wire::resources(status.actual)),
+        "allocatedResources": wire::resources(status.allocated).requests.to_json(),
+        "resources": wire::resources(status.actual).to_json(),
         "initContainerStatuses": statuses(&spec.init_containers, &status.init_container_statuses),
         "containerStatuses": statuses(&spec.containers, &status.container_statuses),
     }));
@@ -91,8 +91,8 @@ fn container_status(spec: &v1::Container, status: &v1::ContainerStatus) -> Value
         "restartCount": status.restart_count,
         "state": current,
         "lastState": status.last_termination.as_ref().map_or(json!({}), terminated),
-        "allocatedResources": amounts_to_json(wire::resources(status.allocated).requests),
-        "resources": resources_to_json(&wire::resources(status.actual)),
+        "allocatedResources": wire::resources(status.allocated).requests.to_json(),
+        "resources": wire::resources(status.actual).to_json(),
         "cgroupPath": status.cgroup_path,
     })
 }
@@ -108,7 +108,7 @@ fn terminated(exit: &v1::ContainerTerminated) -> Value {
 }
 
 pub fn node(node: &v1::Node) -> Value {
-    let amounts = |list| amounts_to_json(wire::resource_list(list));
+    let amounts = |list| wire::resource_list(list).to_json();
     json!({
         "apiVersion": "v1",
         "kind": "Node",

@@ -1,20 +1,26 @@
 //! The `resizectl` program. It uses only the public gRPC API.
 
 mod apply;
+mod attach;
 mod client;
 mod delete;
 mod describe;
+mod exec;
 mod failure;
 mod files;
 mod get;
 mod json;
+mod logs;
 mod output;
+mod patch;
+mod query;
 mod resize;
 mod resources;
 mod run;
 mod tables;
 mod target;
 mod verdict;
+mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -57,18 +63,43 @@ enum Command {
     Run(run::Arguments),
     /// Change the CPU or memory of a running pod
     Resize(resize::Arguments),
+    /// Resize a pod with a patch, as kubectl does
+    Patch(patch::Arguments),
+    /// Withdraw a resize that is pending or held
+    Cancel(resize::CancelArguments),
     /// Create pods from manifests, or resize them to match
     Apply(apply::Arguments),
-    /// List pods, the node or events
+    /// As apply, but only for what does not exist yet; or make a namespace
+    Create(apply::CreateArguments),
+    /// List pods, the node, events, namespaces or priority classes
     Get(get::Arguments),
     /// Show a pod or the node in detail
     Describe(describe::Arguments),
+    /// Wait until pods are ready, resized or deleted
+    Wait(wait::Arguments),
+    /// Print a container's output
+    Logs(logs::Arguments),
+    /// Run a command inside a container's cgroup
+    Exec(exec::ExecArguments),
+    /// Move a running process into a container's cgroup
+    Join(exec::JoinArguments),
     /// End pods, and wait until their room is free
     Delete(delete::Arguments),
 }
 
 pub fn main() -> ExitCode {
-    let Arguments { context, command } = Arguments::parse();
+    let Arguments { context, command } = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        // Under --attach, every other exit code belongs to the command.
+        Err(error)
+            if error.use_stderr()
+                && std::env::args_os().take_while(|word| word != "--").any(|word| word == "--attach") =>
+        {
+            let _ = error.print();
+            return Exit::NOT_THE_COMMANDS.into();
+        }
+        Err(error) => error.exit(),
+    };
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => runtime.block_on(command.run(&context)),
         Err(cause) => Err(Failure::other(cause)),
@@ -81,7 +112,14 @@ impl Command {
         match self {
             Self::Run(arguments) => run::run(context, arguments).await,
             Self::Resize(arguments) => resize::run(context, arguments).await,
-            Self::Apply(arguments) => apply::run(context, arguments).await,
+            Self::Patch(arguments) => patch::run(context, arguments).await,
+            Self::Cancel(arguments) => resize::cancel(context, arguments).await,
+            Self::Apply(arguments) => apply::apply(context, arguments).await,
+            Self::Create(arguments) => apply::create(context, arguments).await,
+            Self::Wait(arguments) => wait::run(context, arguments).await,
+            Self::Logs(arguments) => logs::run(context, arguments).await,
+            Self::Exec(arguments) => exec::exec(context, arguments).await,
+            Self::Join(arguments) => exec::join(context, arguments).await,
             Self::Get(arguments) => get::run(context, arguments).await,
             Self::Describe(arguments) => describe::run(context, arguments).await,
             Self::Delete(arguments) => delete::run(context, arguments).await,

@@ -7,15 +7,31 @@ use comfy_table::{Table, presets};
 use jiff::Timestamp;
 use serde_json::Value;
 
+use super::query::Template;
 use super::{Exit, Failure};
+use crate::model::{Invalid, reject};
 use crate::{manifest, wire};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Debug, Clone)]
 pub enum Format {
     Wide,
     Name,
     Json,
     Yaml,
+    Template(Template),
+}
+
+impl Format {
+    pub fn parse(text: &str) -> Result<Self, Invalid> {
+        match (text, text.strip_prefix("jsonpath=")) {
+            (_, Some(template)) => Template::parse(template).map(Self::Template),
+            ("wide", _) => Ok(Self::Wide),
+            ("name", _) => Ok(Self::Name),
+            ("json", _) => Ok(Self::Json),
+            ("yaml", _) => Ok(Self::Yaml),
+            _ => reject!("use wide, name, json, yaml or jsonpath=TEMPLATE"),
+        }
+    }
 }
 
 /// Prints what the command was run for. A reader that has gone, as `head` does, ends it quietly.
@@ -43,23 +59,53 @@ pub fn warn(text: impl Display) {
     complain(format_args!("warning: {text}"));
 }
 
-pub fn print_object(object: &Value, format: Format) -> Result<(), Failure> {
+/// Prints one object, or a `List`.
+pub fn print_object(object: &Value, format: &Format) -> Result<(), Failure> {
     match format {
+        Format::Json => print(format_args!("{object:#}")),
         Format::Yaml => print(manifest::to_yaml(object)?.strip_suffix('\n').unwrap_or_default()),
-        _ => print(format_args!("{object:#}")),
+        Format::Template(template) => {
+            write_now(io::stdout(), template.fill(object).as_bytes()).map_err(write_failure)
+        }
+        Format::Name | Format::Wide => object["items"]
+            .as_array()
+            .map_or(std::slice::from_ref(object), Vec::as_slice)
+            .iter()
+            .try_for_each(|item| {
+                let [kind, name] =
+                    [&item["kind"], &item["metadata"]["name"]].map(|text| text.as_str().unwrap_or_default());
+                print(format_args!("{}/{name}", kind.to_lowercase()))
+            }),
     }
 }
 
-/// Columns as kubectl lays them out.
-pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .add_rows(rows.into_iter().map(|row| row.iter().map(|cell| plain(cell)).collect::<Vec<_>>()));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
+pub fn write_now(mut out: impl Write, data: &[u8]) -> io::Result<()> {
+    out.write_all(data).and_then(|()| out.flush())
+}
+
+/// Columns as kubectl lays them out. They never get narrower, so later rows line up with earlier.
+#[derive(Default)]
+pub struct Columns(Vec<u16>);
+
+impl Columns {
+    pub fn lay_out(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+        const GAP: u16 = 3;
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .add_rows(rows.into_iter().map(|row| row.iter().map(|cell| plain(cell)).collect::<Vec<_>>()));
+        let needed = table.column_max_content_widths();
+        self.0.resize(self.0.len().max(needed.len()), 0);
+        for ((column, width), needed) in table.column_iter_mut().zip(&mut self.0).zip(needed) {
+            *width = needed.max(*width);
+            column.set_padding((0, GAP.saturating_add(*width - needed)));
+        }
+        table.trim_fmt()
     }
-    table.trim_fmt()
+}
+
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    Columns::default().lay_out(rows)
 }
 
 pub fn row<const N: usize>(cells: [&dyn Display; N]) -> Vec<String> {

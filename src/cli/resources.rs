@@ -1,6 +1,4 @@
-//! The flags that state resources and times.
-
-use std::time::Duration;
+//! The flags that state resources.
 
 use crate::model::{Change, Invalid, PerResource, Quantity, Resource, ResourceChanges, parse_pairs, reject};
 
@@ -57,14 +55,6 @@ fn change(resource: Resource, text: &str) -> Result<Change, Invalid> {
     }
 }
 
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    if text == "0" {
-        return Ok(Duration::ZERO);
-    }
-    let duration = text.parse::<jiff::SignedDuration>().ok().and_then(|duration| duration.try_into().ok());
-    duration.ok_or_else(|| "write a number and a unit, such as 500ms, 30s, 5m or 1h30m".to_owned())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -77,11 +67,5 @@ mod tests {
         assert_eq!(flags.changes().unwrap(), fixtures::change("", "2 =/-").containers[0].1);
         flags.requests.push("cpu=1".into());
         assert!(flags.changes().unwrap_err().0.contains("--requests cannot name cpu too"));
-    }
-
-    #[test]
-    fn a_duration_needs_its_unit() {
-        assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
-        assert!(parse_duration("30").is_err() && parse_duration("-1s").is_err());
     }
 }

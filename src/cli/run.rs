@@ -1,16 +1,19 @@
 //! `resizectl run`.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use nix::unistd::User;
+use tokio_stream::StreamExt;
+use tonic::Code;
 
-use super::client::PodView;
+use super::client::{Client, PodView, get_pod};
 use super::output::{say, warn};
 use super::resources::ResourceFlags;
-use super::{Context, Exit, Failure, tables, verdict};
+use super::{Context, Exit, Failure, attach, tables, verdict};
 use crate::model::{
     Change, ContainerSpec, Invalid, PerResource, PodDefinition, PodKey, PodSpec, QOS_ANNOTATION, Resources,
-    RestartPolicy, Sizing, Uid, reject,
+    RestartPolicy, Sizing, Uid, parse_duration, reject,
 };
 use crate::v1;
 
@@ -34,6 +37,15 @@ pub struct Arguments {
     /// When to start the command again
     #[arg(long, value_enum, default_value_t = Restart::Never, ignore_case = true)]
     restart: Restart,
+    /// Pass on the command's output and signals, and exit with its code (125 if resizectl itself fails)
+    #[arg(long)]
+    attach: bool,
+    /// Delete the pod once the command has ended
+    #[arg(long, requires = "attach")]
+    rm: bool,
+    /// Wait this long, such as 10m, for room on the node
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    wait: Option<Duration>,
     /// The program and its arguments, after --
     #[arg(last = true, required = true)]
     command: Vec<String>,
@@ -54,21 +66,103 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
-    let definition = definition(context, arguments)?.validated()?;
-    let name = definition.key.name.clone();
-    let request =
-        v1::CreatePodRequest { pod: Some(definition.into_wire()), request_id: Uid::new_v4().to_string() };
-    let reply = context.connect().await?.create_pod(request).await?.into_inner();
-    let Some(pod) = reply.pod.map(PodView::from) else {
-        return Err(verdict::refusal(&name, &reply.verdict.unwrap_or_default()));
-    };
-    reply.warnings.iter().for_each(warn);
+    if arguments.attach {
+        return run_attached(context, arguments)
+            .await
+            .map_err(|failure| Failure { exit: Exit::NOT_THE_COMMANDS, ..failure });
+    }
+    let request = request(context, arguments)?;
+    let pod = created(&request, context.connect().await?.create_pod(request.clone()).await?.into_inner())?;
+    let name = &pod.metadata.name;
     let state = match pod.pids().first() {
         Some(pid) => format!("running as pid {pid}"),
-        None => format!("its command has ended already ({})", tables::pod_status(&pod)),
+        None => format!(
+            "its command has ended already ({}); see: resizectl logs {name}",
+            tables::pod_status(&pod)
+        ),
     };
     say(format_args!("pod/{name} created: {state}"));
     Ok(Exit::SUCCESS)
+}
+
+/// Prints nothing of its own on standard output.
+async fn run_attached(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
+    if !matches!(arguments.restart, Restart::Never) {
+        reject!("--attach follows one run of the command, so it cannot go with --restart");
+    }
+    let remove = arguments.rm;
+    let request = request(context, arguments)?;
+    let client = context.connect().await?;
+    let mut signals = attach::catch_signals()?;
+    let create = || {
+        let (mut client, request) = (client.clone(), request.clone());
+        async move { client.create_pod(request).await }
+    };
+    // Dropping the call withdraws a pod that still waits for room.
+    let reply = tokio::select! {
+        reply = attach::patiently(create) => reply?.into_inner(),
+        Some(signal) = signals.next() => {
+            abandon(&client, &request).await?;
+            return Ok(Exit(u8::try_from(128 + signal).unwrap_or(u8::MAX)));
+        }
+    };
+    let v1::PodMetadata { namespace, name, uid, .. } = created(&request, reply)?.metadata;
+    let container =
+        v1::ContainerReference { namespace, pod: name, container: String::new(), pod_uid: Some(uid) };
+    let exit = attach::attach(&client, &container, signals).await;
+    if remove
+        && let Err(failure) = delete(&client, container.namespace, container.pod, container.pod_uid).await
+    {
+        warn(format_args!("the pod could not be deleted: {}", failure.message));
+    }
+    exit
+}
+
+/// Deletes the pod of a create that we have hung up on, if it was admitted at that very moment.
+/// Repeating the create is the one way to learn whether the pod of that name is ours.
+async fn abandon(client: &Client, request: &v1::CreatePodRequest) -> Result<(), Failure> {
+    let v1::PodMetadata { namespace, name, .. } =
+        request.pod.clone().and_then(|pod| pod.metadata).unwrap_or_default();
+    let key = PodKey { namespace, name };
+    if get_pod(&mut client.clone(), &key, false).await.is_err() {
+        return Ok(());
+    }
+    let repeat = client.clone().create_pod(v1::CreatePodRequest { wait: None, ..request.clone() }).await;
+    match repeat.ok().and_then(|reply| reply.into_inner().pod?.metadata) {
+        Some(ours) => delete(client, key.namespace, key.name, Some(ours.uid)).await,
+        None => Ok(()),
+    }
+}
+
+async fn delete(
+    client: &Client,
+    namespace: String,
+    name: String,
+    uid: Option<String>,
+) -> Result<(), Failure> {
+    let preconditions = Some(v1::Preconditions { uid, generation: None });
+    let request = v1::DeletePodRequest { namespace, name, preconditions, grace_period_seconds: None };
+    let call = || {
+        let (mut client, request) = (client.clone(), request.clone());
+        async move { client.delete_pod(request).await }
+    };
+    match attach::patiently(call).await {
+        Err(status) if ![Code::NotFound, Code::Aborted].contains(&status.code()) => Err(status.into()),
+        _ => Ok(()),
+    }
+}
+
+fn request(context: &Context, arguments: Arguments) -> Result<v1::CreatePodRequest, Failure> {
+    let wait = arguments.wait.and_then(|wait| wait.try_into().ok());
+    let pod = Some(definition(context, arguments)?.validated()?.into_wire());
+    Ok(v1::CreatePodRequest { pod, request_id: Uid::new_v4().to_string(), wait })
+}
+
+fn created(request: &v1::CreatePodRequest, reply: v1::CreatePodResponse) -> Result<PodView, Failure> {
+    reply.warnings.iter().for_each(warn);
+    let name =
+        request.pod.as_ref().and_then(|pod| pod.metadata.as_ref()).map_or("", |metadata| &metadata.name);
+    reply.pod.map(PodView::from).ok_or_else(|| verdict::refusal(name, &reply.verdict.unwrap_or_default()))
 }
 
 fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, Failure> {
@@ -110,6 +204,7 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
             containers: vec![container],
             priority: arguments.priority,
             restart_policy,
+            attached: arguments.attach,
             ..PodSpec::default()
         },
         sizing: Sizing { pod: Resources::default(), containers: vec![resources] },

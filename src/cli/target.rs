@@ -2,12 +2,15 @@
 
 use super::Context;
 use crate::model::{Invalid, PodKey, closest, reject};
+use crate::v1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Pod,
     Node,
     Event,
+    Namespace,
+    PriorityClass,
 }
 
 impl Kind {
@@ -16,11 +19,21 @@ impl Kind {
             Self::Pod => ["pod", "pods", "po"],
             Self::Node => ["node", "nodes", "no"],
             Self::Event => ["event", "events", "ev"],
+            Self::Namespace => ["namespace", "namespaces", "ns"],
+            Self::PriorityClass => ["priorityclass", "priorityclasses", "pc"],
         }
     }
 
     pub fn name(self) -> &'static str {
         self.spellings()[0]
+    }
+
+    pub fn plural(self) -> &'static str {
+        self.spellings()[1]
+    }
+
+    pub fn has_namespace(self) -> bool {
+        matches!(self, Self::Pod | Self::Event)
     }
 
     fn parse(word: &str, allowed: &[Self]) -> Result<Self, Invalid> {
@@ -66,8 +79,22 @@ fn without_kind(word: &str, kind: Kind) -> &str {
 }
 
 impl Context {
-    /// The pod that `NAME` or `pod/NAME` means.
-    pub fn pod(&self, word: &str) -> Result<PodKey, Invalid> {
-        PodKey::new(self.namespace(), without_kind(word, Kind::Pod))
+    /// The pod that `NAME`, `pod/NAME` or `pod NAME` means.
+    pub fn one_pod(&self, words: &[String]) -> Result<PodKey, Invalid> {
+        match words {
+            [name] => PodKey::new(self.namespace(), without_kind(name, Kind::Pod)),
+            [kind, name] if Kind::Pod.spellings().contains(&&**kind) => PodKey::new(self.namespace(), name),
+            _ => reject!("name one pod, not {:?}; values go with flags, as in --cpu 2", words.join(" ")),
+        }
+    }
+
+    pub fn container(&self, pod: &str, container: Option<String>) -> Result<v1::ContainerReference, Invalid> {
+        let PodKey { namespace, name } = self.one_pod(&[pod.to_owned()])?;
+        Ok(v1::ContainerReference {
+            namespace,
+            pod: name,
+            container: container.unwrap_or_default(),
+            pod_uid: None,
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! The node's answer, put into words: what changed, or what is short and what would help.
 
 use super::client::PodView;
+use super::output::{row, table};
 use super::{Exit, Failure};
 use crate::model::Resource;
 use crate::v1::{self, Outcome};
@@ -16,29 +17,72 @@ pub fn exit_of(verdict: &v1::Verdict) -> Exit {
     }
 }
 
-/// The report on a resize. `unchanged` says that the same had been asked for before.
-pub fn resize(
-    name: &str,
-    pod: &PodView,
-    verdict: &v1::Verdict,
-    changes: &[v1::ValueChange],
-    unchanged: bool,
-) -> String {
-    let changes = describe_changes(pod, changes);
+/// The report on a resize.
+pub fn resize(reply: v1::ResizePodResponse, dry_run: bool) -> String {
+    let unchanged = reply.effect() == v1::Effect::Unchanged;
+    let (pod, verdict) = (PodView::from(reply.pod.unwrap_or_default()), reply.verdict.unwrap_or_default());
+    let name = &pod.metadata.name;
+    let changes = describe_changes(&pod, &reply.changes);
     let (state, advice) = match verdict.outcome() {
-        Outcome::Applied if !changes.is_empty() => return format!("pod/{name} resized: {changes}"),
-        Outcome::Applied if unchanged => return format!("pod/{name} unchanged"),
-        Outcome::Applied => return format!("pod/{name} configured; it keeps the resources that it has"),
-        Outcome::Deferred => ("Deferred", format!("It is queued, and lands by itself when there is room. {}", ways_to_fit(verdict))),
-        Outcome::Infeasible => ("Infeasible", format!("The pod keeps what it has. {}", ways_to_fit(verdict))),
-        Outcome::InProgress if !verdict.holds.is_empty() => {
-            ("held", "The old limit stays and nothing is killed. It lands by itself once the usage fits; resize again to change it.".to_owned())
+        Outcome::Applied if !changes.is_empty() => ("resized", String::new()),
+        Outcome::Applied if unchanged => ("unchanged", String::new()),
+        Outcome::Applied => ("configured; it keeps the resources that it has", String::new()),
+        Outcome::Deferred if dry_run => ("resize Deferred", ways_to_fit(&verdict)),
+        Outcome::Deferred => (
+            "resize Deferred",
+            format!("It is queued, and lands by itself when there is room. {}", ways_to_fit(&verdict)),
+        ),
+        Outcome::Infeasible => {
+            ("resize Infeasible", format!("The pod keeps what it has. {}", ways_to_fit(&verdict)))
         }
-        Outcome::InProgress => ("in progress", "resizelet keeps trying.".to_owned()),
-        Outcome::Superseded | Outcome::Unspecified => ("superseded", format!("See: resizectl describe pod {name}")),
+        Outcome::InProgress if !verdict.holds.is_empty() => {
+            let cpu = if reply.changes.iter().any(|change| change.resource() == v1::Resource::Cpu) {
+                "CPU changes go ahead. "
+            } else {
+                ""
+            };
+            let advice = format!(
+                "{cpu}The old memory limit stays, so nothing is killed. It lands by itself once the usage fits, unless you run: resizectl cancel {name}"
+            );
+            ("resize held", advice)
+        }
+        Outcome::InProgress => ("resize in progress", "resizelet keeps trying.".to_owned()),
+        Outcome::Superseded | Outcome::Unspecified => {
+            ("resize superseded", format!("See: resizectl describe pod {name}"))
+        }
     };
-    let colon = if changes.is_empty() { "" } else { ": " };
-    format!("pod/{name} resize {state}{colon}{changes}\n  {}.\n  {advice}", verdict.message)
+    let (note, colon) = (if dry_run { " (dry run)" } else { "" }, if changes.is_empty() { "" } else { ": " });
+    let mut lines = vec![format!("pod/{name} {state}{note}{colon}{changes}")];
+    if !advice.is_empty() {
+        lines.extend([format!("{}.", verdict.message), advice]);
+    }
+    lines.extend(reply.restarted.iter().map(|container| format!("Container {container} was restarted.")));
+    lines.extend(reply.plan.iter().flat_map(describe_plan));
+    lines.join("\n  ")
+}
+
+fn describe_plan(plan: &v1::Plan) -> Vec<String> {
+    let restart = |verb: &'static str| {
+        plan.restarts.iter().map(move |name| row([&verb, &format_args!("container {name}"), &"", &""]))
+    };
+    let writes = plan.writes.iter().map(|write| {
+        let cgroup = if write.container.is_empty() {
+            "pod".to_owned()
+        } else {
+            format!("container {}", write.container)
+        };
+        row([
+            &if write.checked { "check usage, write" } else { "write" },
+            &cgroup,
+            &write.file,
+            &format_args!("{} -> {}", write.from, write.to),
+        ])
+    });
+    table(restart("stop").chain(writes).chain(restart("start")))
+        .lines()
+        .filter(|line| !line.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 /// A new pod that was not admitted.
@@ -63,7 +107,20 @@ fn ways_to_fit(verdict: &v1::Verdict) -> String {
             "Free {} by shrinking or deleting another pod, or request at most {available}.",
             list(|short| short.missing)
         ),
-        _ => format!("The most that it can request now is {available}."),
+        _ if verdict.shortfalls.is_empty() => "End those processes, and ask again.".to_owned(),
+        _ => {
+            let is_slip = |short: &&v1::Shortfall| {
+                short.resource() == v1::Resource::Cpu
+                    && short.requested >= 100_000
+                    && short.requested / 1000 <= short.allocatable
+            };
+            let slip = verdict
+                .shortfalls
+                .iter()
+                .find(is_slip)
+                .map(|short| format!(" Did you mean {}m?", short.requested / 1000));
+            format!("The most that it can request now is {available}.{}", slip.unwrap_or_default())
+        }
     }
 }
 
@@ -86,8 +143,9 @@ fn describe_changes(pod: &PodView, changes: &[v1::ValueChange]) -> String {
             v1::Bound::Request => " request",
             _ => " limit",
         };
+        let note = if change.to == Some(0) && bound != " request" { " (no limit)" } else { "" };
         Some(format!(
-            "{owner}{resource}{bound} {} -> {}",
+            "{owner}{resource}{bound} {} -> {}{note}",
             amount(resource, change.from, "none"),
             amount(resource, change.to, "none")
         ))

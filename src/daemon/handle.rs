@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use tokio::sync::{broadcast, oneshot};
 
-use super::waiters::Goal;
-use super::{Answer, Error, Message, Watched};
+use super::applicants::Applicant;
+use super::waiters::{Goal, Waiters};
+use super::{Answer, Error, Host, Message, Watched, now};
 use crate::model::{Pod, PodDefinition, PodKey, SizingChange};
 use crate::node::{Expected, Fact, Node, Now, Origin, Refusal};
 use crate::runtime::Report;
@@ -20,14 +21,28 @@ pub struct Inbox {
     pub(super) receiver: mpsc::Receiver<Message>,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    ForReal,
+    DryRun,
+}
+
 pub fn channel() -> (Handle, Inbox) {
     let (sender, receiver) = mpsc::channel();
     (Handle(sender.clone()), Inbox { sender, receiver })
 }
 
 impl Handle {
-    pub async fn create(&self, definition: PodDefinition, origin: Origin) -> Result<Answer, Error> {
-        self.change(move |node, now| Ok(Goal::started(node.create(definition, origin, now)?))).await
+    /// With `wait`, it waits that long for room.
+    pub async fn create(
+        &self,
+        definition: PodDefinition,
+        origin: Origin,
+        wait: Option<Duration>,
+    ) -> Result<Answer, Error> {
+        let until = now().steady + bounded(wait.unwrap_or_default());
+        self.ask(|reply| Message::Change(Applicant { definition, origin, until, reply }.into_change()))
+            .await?
     }
 
     /// Creates the pod, or updates the one of its name.
@@ -36,8 +51,9 @@ impl Handle {
         definition: PodDefinition,
         origin: Origin,
         expected: Expected,
+        mode: Mode,
     ) -> Result<Answer, Error> {
-        self.change(move |node, now| match node.find(&definition.key).cloned() {
+        self.pursue(mode, move |node, host, now| match find_for_resize(node, host, &definition.key) {
             Ok(before) => {
                 node.update(definition, expected, now)?;
                 Ok(Goal::resized(node, before, None))
@@ -55,13 +71,21 @@ impl Handle {
         change: SizingChange,
         expected: Expected,
         wait: Option<Duration>,
+        mode: Mode,
     ) -> Result<Answer, Error> {
-        // Longer than any wait that is meant, and short enough to add to an instant.
-        const FOR_EVER: Duration = Duration::from_secs(1 << 32);
-        self.change(move |node, now| {
-            let before = Arc::clone(node.find(&key)?);
+        self.pursue(mode, move |node, host, now| {
+            let before = find_for_resize(node, host, &key)?;
             node.resize(&key, &change, expected, now)?;
-            Ok(Goal::resized(node, before, wait.map(|wait| now.steady + wait.min(FOR_EVER))))
+            Ok(Goal::resized(node, before, wait.map(|wait| now.steady + bounded(wait))))
+        })
+        .await
+    }
+
+    pub async fn cancel(&self, key: PodKey, expected: Expected) -> Result<Answer, Error> {
+        self.pursue(Mode::ForReal, move |node, _, now| {
+            let before = Arc::clone(node.find(&key)?);
+            node.cancel(&key, expected, now)?;
+            Ok(Goal::resized(node, before, None))
         })
         .await
     }
@@ -72,7 +96,25 @@ impl Handle {
         grace_seconds: Option<u32>,
         expected: Expected,
     ) -> Result<Answer, Error> {
-        self.change(move |node, now| Ok(Goal::gone(node.delete(&key, grace_seconds, expected, now)?))).await
+        self.pursue(Mode::ForReal, move |node, _, now| {
+            Ok(Goal::gone(node.delete(&key, grace_seconds, expected, now)?))
+        })
+        .await
+    }
+
+    /// Makes a request that is complete once it is stored.
+    pub async fn store<T: Send + 'static>(
+        &self,
+        mode: Mode,
+        request: impl FnOnce(&mut Node, Now) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Error> {
+        match mode {
+            Mode::DryRun => Ok(self.rehearse(|node, _, now| request(node, now)).await??),
+            Mode::ForReal => {
+                self.change(|node, _, now| request(node, now), |value, reply, _| drop(reply.send(Ok(value))))
+                    .await
+            }
+        }
     }
 
     /// Runs `read` on the daemon's thread, so it must be quick.
@@ -80,14 +122,17 @@ impl Handle {
         &self,
         read: impl FnOnce(&Node) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        self.ask(|reply| Message::Read(Box::new(move |node, _| drop(reply.send(read(node)))))).await
+        self.ask(|reply| Message::Read(Box::new(move |node, _, _| drop(reply.send(read(node)))))).await
     }
 
-    /// Every pod now, and each change from exactly that moment on.
-    pub async fn watch(&self) -> Result<(Vec<Arc<Pod>>, broadcast::Receiver<Watched>), Error> {
+    /// The result of `read`, and each change to a pod from exactly that moment on.
+    pub async fn watch<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Node) -> T + Send + 'static,
+    ) -> Result<(T, broadcast::Receiver<Watched>), Error> {
         self.ask(|reply| {
-            Message::Read(Box::new(move |node, watchers| {
-                drop(reply.send((node.pods().map(|pod| node.view(pod)).collect(), watchers.subscribe())));
+            Message::Read(Box::new(move |node, _, watchers| {
+                drop(reply.send((read(node), watchers.subscribe())))
             }))
         })
         .await
@@ -105,11 +150,49 @@ impl Handle {
         self.tell(Message::Stop);
     }
 
-    async fn change(
+    /// Makes a request about a pod, and waits until its goal is reached.
+    async fn pursue(
         &self,
-        change: impl FnOnce(&mut Node, Now) -> Result<Goal, Refusal> + Send + 'static,
+        mode: Mode,
+        request: impl FnOnce(&mut Node, &dyn Host, Now) -> Result<Goal, Refusal> + Send + 'static,
     ) -> Result<Answer, Error> {
-        self.ask(|reply| Message::Change(Box::new(change), reply)).await?
+        match mode {
+            Mode::ForReal => self.change(request, |goal, reply, waiters| waiters.add(goal, reply)).await,
+            Mode::DryRun => {
+                let answer =
+                    self.rehearse(|node, host, now| request(node, host, now).map(|goal| goal.foretell(node)));
+                answer.await??.ok_or(Error::Stopping)
+            }
+        }
+    }
+
+    async fn change<T: 'static, R: Send + 'static>(
+        &self,
+        request: impl FnOnce(&mut Node, &dyn Host, Now) -> Result<T, Refusal> + Send + 'static,
+        once_stored: fn(T, oneshot::Sender<Result<R, Error>>, &mut Waiters),
+    ) -> Result<R, Error> {
+        self.ask(|reply| {
+            Message::Change(Box::new(move |node, host, now| {
+                let result = request(node, host, now).map_err(Error::from);
+                Box::new(move |stored, waiters| match result.and_then(|value| stored.map(|()| value)) {
+                    Ok(value) => once_stored(value, reply, waiters),
+                    Err(error) => drop(reply.send(Err(error))),
+                })
+            }))
+        })
+        .await?
+    }
+
+    async fn rehearse<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&mut Node, &dyn Host, Now) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.ask(|reply| {
+            Message::Read(Box::new(move |node, host, _| {
+                drop(reply.send(node.rehearse(|node| request(node, host, now()))))
+            }))
+        })
+        .await
     }
 
     async fn ask<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Result<T, Error> {
@@ -122,4 +205,15 @@ impl Handle {
         // Once the daemon has stopped the message is dropped, and with it any way to reply.
         let _ = self.0.send(message);
     }
+}
+
+/// Longer than any wait that is meant, and short enough to add to an instant.
+fn bounded(wait: Duration) -> Duration {
+    wait.min(Duration::from_secs(1 << 32))
+}
+
+fn find_for_resize(node: &mut Node, host: &dyn Host, key: &PodKey) -> Result<Arc<Pod>, Refusal> {
+    let pod = Arc::clone(node.find(key)?);
+    node.note_occupants(&pod, |container| host.is_occupied(&pod, container));
+    Ok(pod)
 }

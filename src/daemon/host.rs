@@ -1,25 +1,35 @@
 //! Everything that the daemon asks of the machine. Each call may block.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::actuate::{PodCgroups, Tiers};
 use crate::cgroup::{self, Cgroup, Dir, Root, container_path, optional, pod_path};
-use crate::model::{CpuStat, Credentials, File, Invalid, Level, MemoryUsage, Pod, PodDefinition, Protection};
+use crate::model::{
+    CpuStat, Credentials, File, Invalid, Level, MemoryUsage, Pod, PodDefinition, ProcessId, Protection,
+};
 use crate::runtime::{self, Launch, Link, StateDir};
 
 /// Tests stand in a fake.
 pub trait Host: Send + Sync {
     fn root(&self) -> &Path;
+    /// Whether the root has been removed, or is about to be.
     fn is_root_gone(&self) -> bool;
     fn tiers(&self) -> &Tiers;
     /// Whether a new pod's processes could be started. Changes nothing.
     fn check(&self, definition: &PodDefinition, creator: Credentials) -> Result<(), Invalid>;
-    /// What about this machine will keep the pod from working as it asks.
-    fn warnings(&self, pod: &Pod) -> Vec<String>;
+    /// What about this machine will keep a pod's memory protection from working.
+    fn warnings(&self, protection: Protection) -> Vec<String>;
+    /// Whether a container's cgroup holds a process, or may. This one call never blocks.
+    fn is_occupied(&self, pod: &Pod, container: usize) -> bool;
+    fn log_dir(&self, pod: &Pod, container: usize) -> PathBuf;
+    fn join(&self, pod: &Pod, container: usize, pid: i32, oom_score_adj: i32) -> Result<(), String>;
+    fn signal(&self, process: &ProcessId, signal: i32) -> Result<(), String>;
     fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), cgroup::Error>;
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error>;
+    /// Unlike `ensure_cgroups`, it makes none.
+    fn open_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error>;
     /// The result arrives through [`Handle::hear`](super::Handle::hear).
     fn start(&self, pod: &Pod, container: usize, oom_score_adj: i32);
     fn stop(&self, pod: &Pod, container: usize, grace: Duration) -> Result<(), String>;
@@ -54,7 +64,7 @@ impl Host for LinuxHost {
     }
 
     fn is_root_gone(&self) -> bool {
-        self.root.is_gone()
+        self.root.is_gone() || (self.keeper.is_in_unit() && runtime::systemd::is_workloads_unit_stopped())
     }
 
     fn tiers(&self) -> &Tiers {
@@ -74,11 +84,29 @@ impl Host for LinuxHost {
         Ok(())
     }
 
-    fn warnings(&self, pod: &Pod) -> Vec<String> {
-        let (file, property) = match pod.policy().protection {
-            Some(Protection::Min) => (File::MemoryMin, "MemoryMin"),
-            Some(Protection::Low) => (File::MemoryLow, "MemoryLow"),
-            _ => return Vec::new(),
+    fn is_occupied(&self, pod: &Pod, container: usize) -> bool {
+        let populated = optional(self.open_container(pod, container).and_then(|dir| dir.is_populated()));
+        !matches!(populated, Ok(None | Some(false)))
+    }
+
+    fn log_dir(&self, pod: &Pod, container: usize) -> PathBuf {
+        self.state_dir.container(pod.uid, &pod.spec.containers[container].name)
+    }
+
+    fn join(&self, pod: &Pod, container: usize, pid: i32, oom_score_adj: i32) -> Result<(), String> {
+        let cgroup = self.open_container(pod, container).map_err(|error| error.to_string())?;
+        runtime::join(&cgroup, self.root(), pid, oom_score_adj)
+    }
+
+    fn signal(&self, process: &ProcessId, signal: i32) -> Result<(), String> {
+        runtime::signal(process, signal)
+    }
+
+    fn warnings(&self, protection: Protection) -> Vec<String> {
+        let (file, property) = match protection {
+            Protection::Min => (File::MemoryMin, "MemoryMin"),
+            Protection::Low => (File::MemoryLow, "MemoryLow"),
+            Protection::None => return Vec::new(),
         };
         let ancestors: Vec<String> =
             self.root.ancestors_without(file).iter().map(|path| path.display().to_string()).collect();
@@ -86,7 +114,7 @@ impl Host for LinuxHost {
             return Vec::new();
         }
         vec![format!(
-            "{file} is 0 in {}, which cancels the pod's memory protection when the machine runs short. \
+            "{file} is 0 in {}, which cancels that protection of pods when the machine runs short. \
              Raise it there (under systemd: systemctl set-property UNIT {property}=SIZE)",
             ancestors.join(" and ")
         )]
@@ -100,6 +128,14 @@ impl Host for LinuxHost {
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error> {
         let dirs = self.root.ensure_pod(pod)?;
         Ok(PodCgroups { pod: boxed(dirs.pod), containers: dirs.containers.into_iter().map(boxed).collect() })
+    }
+
+    fn open_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error> {
+        let containers = (0..pod.containers.len()).map(|index| self.open_container(pod, index).map(boxed));
+        Ok(PodCgroups {
+            pod: boxed(Dir::open(&pod_path(self.root(), pod))?),
+            containers: containers.collect::<Result<_, _>>()?,
+        })
     }
 
     fn start(&self, pod: &Pod, container: usize, oom_score_adj: i32) {

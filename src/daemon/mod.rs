@@ -1,6 +1,7 @@
 //! The single owner of the [`Node`]: one thread that feeds it requests and facts, stores what
 //! changed, and hands its actions to workers. That thread never waits for the kernel.
 
+mod applicants;
 mod handle;
 mod host;
 mod waiters;
@@ -15,12 +16,12 @@ use tokio::sync::{broadcast, oneshot};
 use crate::model::{Pod, PodKey};
 use crate::node::{Action, Fact, Node, Now, PodChange, Refusal};
 use crate::store::{self, Batch, Store};
-use waiters::{Goal, Waiters};
+use waiters::Waiters;
 use workers::Workers;
 
-pub use handle::{Handle, Inbox, channel};
+pub use handle::{Handle, Inbox, Mode, channel};
 pub use host::{Host, LinuxHost};
-pub use waiters::{Answer, Effect};
+pub use waiters::Answer;
 
 /// Changes that a restart would find out again ride along with the next commit, or wait this long.
 const LAZY_SAVE: Duration = Duration::from_millis(200);
@@ -50,7 +51,7 @@ pub enum Fatal {
     #[error(transparent)]
     Store(#[from] store::Error),
     #[error(
-        "the cgroup root was removed, and the workloads with it. Start resizelet again to bring them back"
+        "the cgroup root was removed or its unit stopped, and the workloads with it. Start resizelet again to bring them back"
     )]
     RootGone,
 }
@@ -64,11 +65,14 @@ pub enum Watched {
 }
 
 type Reply = oneshot::Sender<Result<Answer, Error>>;
-type Change = Box<dyn FnOnce(&mut Node, Now) -> Result<Goal, Refusal> + Send>;
-type Read = Box<dyn FnOnce(&Node, &broadcast::Sender<Watched>) + Send>;
+/// Makes a request of the node. What it returns is called with the result of the commit.
+type Change = Box<dyn FnOnce(&mut Node, &dyn Host, Now) -> AfterCommit + Send>;
+type AfterCommit = Box<dyn FnOnce(Result<(), Error>, &mut Waiters)>;
+/// It must leave the node as it finds it.
+type Read = Box<dyn FnOnce(&mut Node, &dyn Host, &broadcast::Sender<Watched>) + Send>;
 
 enum Message {
-    Change(Change, Reply),
+    Change(Change),
     Read(Read),
     Fact(Fact),
     RootGone,
@@ -100,7 +104,7 @@ impl Daemon {
         inbox: Inbox,
         pool: tokio::runtime::Handle,
     ) -> Self {
-        let mut workers = Workers::new(host, inbox.sender, pool);
+        let workers = Workers::new(host, inbox.sender, pool);
         // Read here, in one go, rather than by a thread for each pod.
         for pod in node.pods().filter(|pod| !pod.is_ending()).cloned().collect::<Vec<_>>() {
             node.handle(workers.prepare_now(&pod), now());
@@ -133,7 +137,7 @@ impl Daemon {
         loop {
             for message in first.into_iter().chain(self.inbox.try_iter()) {
                 match message {
-                    Message::Change(change, reply) => changes.push((change, reply)),
+                    Message::Change(change) => changes.push(change),
                     Message::Read(read) => reads.push(read),
                     Message::Fact(fact) => self.node.handle(fact, now()),
                     Message::RootGone => return Err(Fatal::RootGone),
@@ -143,9 +147,11 @@ impl Daemon {
             self.advance();
             settle_until.take_if(|until| self.node.is_idle() || *until <= Instant::now());
             if settle_until.is_none() {
-                self.make_changes(std::mem::take(&mut changes));
+                // Those who waited for room come before those who have just arrived.
+                let applicants = self.waiters.applicants.take_due(self.node.charged(), Instant::now());
+                self.make_changes(applicants.into_iter().chain(changes.drain(..)).collect());
                 for read in reads.drain(..) {
-                    read(&self.node, &self.watchers);
+                    read(&mut self.node, self.workers.host(), &self.watchers);
                 }
             }
 
@@ -161,23 +167,21 @@ impl Daemon {
     }
 
     /// Requests that arrive together share one commit. If it fails, none of them has happened.
-    fn make_changes(&mut self, changes: Vec<(Change, Reply)>) {
+    fn make_changes(&mut self, changes: Vec<Change>) {
         if changes.is_empty() {
             return;
         }
-        let results: Vec<_> =
-            changes.into_iter().map(|(change, reply)| (change(&mut self.node, now()), reply)).collect();
-        let stored = if self.node.unsaved().is_urgent() { self.save().map_err(Arc::new) } else { Ok(()) };
+        let made: Vec<_> =
+            changes.into_iter().map(|change| change(&mut self.node, self.workers.host(), now())).collect();
+        let must_save = self.node.unsaved().is_urgent() || self.node.unsaved_catalog().is_some();
+        let stored =
+            if must_save { self.save().map_err(|error| Error::NotStored(Arc::new(error))) } else { Ok(()) };
         if let Err(error) = &stored {
             tracing::error!("{error}");
             self.node.roll_back();
         }
-        for (result, reply) in results {
-            match (result, &stored) {
-                (Ok(goal), Ok(())) => self.waiters.add(goal, reply),
-                (Ok(_), Err(error)) => drop(reply.send(Err(Error::NotStored(Arc::clone(error))))),
-                (Err(refusal), _) => drop(reply.send(Err(refusal.into()))),
-            }
+        for after_commit in made {
+            after_commit(stored.clone(), &mut self.waiters);
         }
         self.advance();
     }
@@ -221,7 +225,12 @@ impl Daemon {
     fn save(&mut self) -> Result<(), store::Error> {
         let (events, oldest_event) = self.node.unsaved_events();
         let pods = self.node.unsaved().uids().map(|uid| (uid, self.node.pod(uid).map(Arc::as_ref)));
-        let batch = Batch { pods: pods.collect(), events: events.collect(), oldest_event };
+        let batch = Batch {
+            pods: pods.collect(),
+            events: events.collect(),
+            oldest_event,
+            catalog: self.node.unsaved_catalog(),
+        };
         self.store.commit(&batch)?;
         for event in batch.events {
             let pod = format_args!("{}/{}", event.pod.namespace, event.pod.name);

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::applicants::Applicants;
 use super::{Error, Reply};
 use crate::model::{Difference, Misfit, Outcome, Pod, Uid};
-use crate::node::Node;
+use crate::node::{Effect, Node, Preview};
 
 #[derive(Debug)]
 pub struct Answer {
@@ -14,13 +15,10 @@ pub struct Answer {
     pub effect: Effect,
     /// From what was in force before the request, to what it asked for.
     pub changes: Vec<Difference>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
-    Unchanged,
-    Created,
-    Changed,
+    /// The containers that started again while the caller waited.
+    pub restarted: Vec<String>,
+    /// Only for a dry run that would be admitted.
+    pub preview: Option<Preview>,
 }
 
 pub struct Goal {
@@ -28,6 +26,8 @@ pub struct Goal {
     until: Until,
     effect: Effect,
     changes: Vec<Difference>,
+    /// Each container's count of runs at the time of a resize.
+    runs: Vec<u32>,
 }
 
 enum Until {
@@ -42,11 +42,11 @@ enum Until {
 
 impl Goal {
     pub fn started(uid: Uid) -> Self {
-        Self { uid, until: Until::Started, effect: Effect::Created, changes: Vec::new() }
+        Self { uid, until: Until::Started, effect: Effect::Created, changes: Vec::new(), runs: Vec::new() }
     }
 
     pub fn gone(uid: Uid) -> Self {
-        Self { uid, until: Until::Gone, effect: Effect::Changed, changes: Vec::new() }
+        Self { uid, until: Until::Gone, effect: Effect::Changed, changes: Vec::new(), runs: Vec::new() }
     }
 
     /// `before` is the pod as it was before the request that `node` has just taken.
@@ -55,8 +55,15 @@ impl Goal {
         Self {
             uid: before.uid,
             until: Until::Resized { generation: after.generation, patience },
-            effect: if *after == before { Effect::Unchanged } else { Effect::Changed },
+            effect: if (after.generation, &after.labels, &after.annotations)
+                == (before.generation, &before.labels, &before.annotations)
+            {
+                Effect::Unchanged
+            } else {
+                Effect::Changed
+            },
             changes: before.actuated.differences(&after.desired).collect(),
+            runs: before.containers.iter().map(|status| status.runs).collect(),
         }
     }
 
@@ -88,40 +95,58 @@ impl Goal {
     }
 
     fn answer(self, pod: Arc<Pod>, outcome: Outcome) -> Answer {
-        Answer { pod, outcome, effect: self.effect, changes: self.changes }
+        let restarted = self
+            .runs
+            .iter()
+            .enumerate()
+            .filter(|&(index, &runs)| runs > 0 && pod.containers[index].runs > runs);
+        let restarted = restarted.map(|(index, _)| pod.spec.containers[index].name.clone()).collect();
+        Answer { pod, outcome, restarted, effect: self.effect, changes: self.changes, preview: None }
+    }
+
+    /// The answer that the request would get, if its writes succeed.
+    pub fn foretell(self, node: &Node) -> Option<Answer> {
+        let pod = node.view(node.pod(self.uid)?);
+        Some(match pod.outcome() {
+            refused @ Outcome::NotAdmitted(_) => self.answer(pod, refused),
+            _ => Answer { preview: Some(node.preview(&pod)), ..self.answer(pod, Outcome::Applied) },
+        })
     }
 }
 
 #[derive(Default)]
-pub struct Waiters(Vec<(Goal, Reply)>);
+pub struct Waiters {
+    goals: Vec<(Goal, Reply)>,
+    pub applicants: Applicants,
+}
 
 impl Waiters {
     pub fn add(&mut self, goal: Goal, reply: Reply) {
-        self.0.push((goal, reply));
+        self.goals.push((goal, reply));
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let deadlines = self.0.iter().filter_map(|(goal, _)| match goal.until {
+        let deadlines = self.goals.iter().filter_map(|(goal, _)| match goal.until {
             Until::Resized { patience, .. } => patience,
             _ => None,
         });
-        deadlines.min()
+        deadlines.chain(self.applicants.next_deadline()).min()
     }
 
     /// Answers those whose wait is over, and forgets those who have hung up.
     pub fn answer(&mut self, node: &Node, now: Instant) {
-        for (goal, reply) in std::mem::take(&mut self.0) {
+        for (goal, reply) in std::mem::take(&mut self.goals) {
             let Some(pod) = node.pod(goal.uid).filter(|_| !reply.is_closed()) else { continue };
             match goal.result(node, pod, now) {
                 Some(result) => drop(reply.send(result.map(|outcome| goal.answer(node.view(pod), outcome)))),
-                None => self.0.push((goal, reply)),
+                None => self.goals.push((goal, reply)),
             }
         }
     }
 
     pub fn pod_is_gone(&mut self, pod: &Arc<Pod>) {
         let failed_start = pod.deletion.as_ref().and_then(|deletion| deletion.failed_start.as_ref());
-        for (goal, reply) in self.0.extract_if(.., |(goal, _)| goal.uid == pod.uid) {
+        for (goal, reply) in self.goals.extract_if(.., |(goal, _)| goal.uid == pod.uid) {
             drop(reply.send(match (&goal.until, failed_start) {
                 (Until::Gone, _) => Ok(goal.answer(Arc::clone(pod), Outcome::Applied)),
                 (Until::Started, Some(why)) => Err(Error::NotStarted(pod.key.clone(), why.clone())),

@@ -31,7 +31,11 @@ impl Workers {
         }
     }
 
-    pub fn prepare_now(&mut self, pod: &Pod) -> Fact {
+    pub fn host(&self) -> &dyn Host {
+        &*self.shared.host
+    }
+
+    pub fn prepare_now(&self, pod: &Pod) -> Fact {
         self.shared.prepare(pod)
     }
 
@@ -50,6 +54,7 @@ impl Workers {
             let uid = pod.uid;
             match task {
                 Task::Prepare => self.spawn(move |shared| Some(shared.prepare(&pod))),
+                Task::Probe => self.spawn(move |shared| Some(shared.probe(uid))),
                 Task::Apply(plan) => {
                     let cancelled = Arc::new(AtomicBool::new(false));
                     self.cancels.insert(uid, Arc::clone(&cancelled));
@@ -59,7 +64,12 @@ impl Workers {
                     self.cancels.remove(&uid).iter().for_each(|flag| flag.store(true, Ordering::Release))
                 }
                 Task::Start { container, oom_score_adj } => self.spawn(move |shared| {
-                    shared.host.start(&pod, container, oom_score_adj);
+                    // The exit may have come from a stop of the whole unit, which a restart would defeat.
+                    if pod.containers[container].runs > 0 && shared.host.is_root_gone() {
+                        drop(shared.facts.send(Message::RootGone));
+                    } else {
+                        shared.host.start(&pod, container, oom_score_adj);
+                    }
                     None
                 }),
                 Task::Stop { container, grace } => {
@@ -110,6 +120,11 @@ impl Shared {
             Ok(values)
         });
         Fact::Prepared(pod.uid, values.map_err(|error| error.to_string()))
+    }
+
+    fn probe(&self, uid: Uid) -> Fact {
+        let cgroups = self.open().get(&uid).cloned();
+        Fact::Probed(uid, cgroups.and_then(|cgroups| cgroups.try_map(|cgroup| cgroup.memory_usage()).ok()))
     }
 
     fn apply(&self, pod: &Pod, plan: Plan, cancelled: &AtomicBool) -> PlanReport {

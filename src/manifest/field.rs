@@ -68,8 +68,20 @@ impl<'a> Field<'a> {
         self.number_text()?.parse().map_err(|_| self.mismatch("a whole number within its range"))
     }
 
+    pub fn boolean(&self) -> Result<bool, Invalid> {
+        if let Value::Bool(value) = self.yaml.value { Ok(value) } else { Err(self.mismatch("true or false")) }
+    }
+
+    pub fn parsed<T>(&self, parse: impl Fn(&str) -> Result<T, Invalid>) -> Result<T, Invalid> {
+        parse(self.number_text()?).map_err(|why| self.error(why))
+    }
+
+    pub fn unless_none<T>(&self, parse: impl Fn(&str) -> Result<T, Invalid>) -> Result<Option<T>, Invalid> {
+        self.parsed(|text| (text != "none").then(|| parse(text)).transpose())
+    }
+
     pub fn quantity(&self, resource: Resource) -> Result<u64, Invalid> {
-        Ok(Quantity::parse(resource, self.number_text()?).map_err(|why| self.error(why))?.amount)
+        Ok(self.parsed(|text| Quantity::parse(resource, text))?.amount)
     }
 
     /// A mapping of `cpu` and `memory`.

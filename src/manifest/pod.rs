@@ -1,17 +1,17 @@
 //! Reads a Pod. Each field is honoured, reported as ignored, or refused as unknown.
 
-use super::{Field, PodManifest};
+use std::collections::BTreeMap;
+
+use super::Field;
+use super::field::Mapping;
 use crate::model::{
-    Amounts, ContainerSpec, Invalid, PerResource, PodDefinition, PodKey, PodSpec, ResizePolicy, Resource,
-    Resources, RestartPolicy, Role, Sizing,
+    Amounts, ContainerSpec, Invalid, OtherResources, PerResource, PodDefinition, PodKey, PodSpec,
+    PreemptionPolicy, ResizePolicy, Resource, Resources, RestartPolicy, Role, Sizing,
 };
 
 /// With what a server adds, which is in the output of `get -o yaml` and means nothing on the way in.
 const METADATA: &[&str] = &[
     "name",
-    "namespace",
-    "labels",
-    "annotations",
     "uid",
     "generation",
     "resourceVersion",
@@ -21,7 +21,8 @@ const METADATA: &[&str] = &[
     "managedFields",
     "selfLink",
 ];
-const UNHONOURED_METADATA: &[&str] = &["generateName", "ownerReferences", "finalizers"];
+const UNHONOURED_METADATA: &[&str] =
+    &["namespace", "labels", "annotations", "generateName", "ownerReferences", "finalizers"];
 
 const SPEC: &[&str] = &[
     "containers",
@@ -29,6 +30,8 @@ const SPEC: &[&str] = &[
     "resources",
     "overhead",
     "priority",
+    "priorityClassName",
+    "preemptionPolicy",
     "restartPolicy",
     "terminationGracePeriodSeconds",
     "securityContext",
@@ -52,8 +55,6 @@ const UNHONOURED_SPEC: &[&str] = &[
     "nodeName",
     "nodeSelector",
     "os",
-    "preemptionPolicy",
-    "priorityClassName",
     "readinessGates",
     "resourceClaims",
     "runtimeClassName",
@@ -128,13 +129,27 @@ const RESTART_POLICIES: &[(&str, RestartPolicy)] = &[
 const RESIZE_POLICIES: &[(&str, ResizePolicy)] =
     &[("NotRequired", ResizePolicy::NotRequired), ("RestartContainer", ResizePolicy::RestartContainer)];
 
-pub fn read(object: &Field<'_>, namespace: Option<&str>) -> Result<PodManifest, Invalid> {
-    let mut reader = Reader::default();
+pub const PREEMPTION_POLICIES: &[(&str, PreemptionPolicy)] =
+    &[("PreemptLowerPriority", PreemptionPolicy::PreemptLowerPriority), ("Never", PreemptionPolicy::Never)];
+
+/// The metadata of any kind of object, which honours `honoured` besides the name.
+pub fn metadata<'a>(
+    top: &Mapping<'a>,
+    honoured: &[&str],
+    ignored: &mut Vec<String>,
+) -> Result<Mapping<'a>, Invalid> {
+    top.require("metadata")?.mapping_with(&[honoured, METADATA].concat(), UNHONOURED_METADATA, ignored)
+}
+
+pub fn read(
+    object: &Field<'_>,
+    namespace: Option<&str>,
+    ignored: &mut Vec<String>,
+) -> Result<PodDefinition, Invalid> {
     let top = object.mapping(&["apiVersion", "kind", "metadata", "spec", "status"])?;
     top.require("apiVersion")?.choice(&[("v1", ())])?;
 
-    let metadata =
-        top.require("metadata")?.mapping_with(METADATA, UNHONOURED_METADATA, &mut reader.ignored)?;
+    let metadata = metadata(&top, &["namespace", "labels", "annotations"], ignored)?;
     let own_namespace = metadata.read("namespace", |field| match (field.text()?, namespace) {
         (own, Some(named)) if own != named => {
             Err(field.error(format_args!("it says {own:?}, and -n says {named:?}")))
@@ -145,25 +160,23 @@ pub fn read(object: &Field<'_>, namespace: Option<&str>) -> Result<PodManifest, 
     let key = PodKey::new(own_namespace.as_deref().or(namespace).unwrap_or_default(), &name.text()?)
         .map_err(|why| name.error(why))?;
 
-    let (spec, sizing) = reader.spec(&top.require("spec")?)?;
-    let definition = PodDefinition {
+    let (spec, sizing) = Reader { ignored }.spec(&top.require("spec")?)?;
+    Ok(PodDefinition {
         key,
         labels: metadata.read("labels", Field::text_map)?.unwrap_or_default(),
         annotations: metadata.read("annotations", Field::text_map)?.unwrap_or_default(),
         spec,
         sizing,
-    };
-    Ok(PodManifest { definition, ignored: reader.ignored })
+    })
 }
 
-#[derive(Default)]
-struct Reader {
-    ignored: Vec<String>,
+struct Reader<'a> {
+    ignored: &'a mut Vec<String>,
 }
 
-impl Reader {
+impl Reader<'_> {
     fn spec(&mut self, field: &Field<'_>) -> Result<(PodSpec, Sizing), Invalid> {
-        let fields = field.mapping_with(SPEC, UNHONOURED_SPEC, &mut self.ignored)?;
+        let fields = field.mapping_with(SPEC, UNHONOURED_SPEC, self.ignored)?;
         let pod_user = fields.read("securityContext", |field| self.user(field))?.flatten();
         let inits = fields
             .read("initContainers", Field::items)?
@@ -186,9 +199,13 @@ impl Reader {
                 .unwrap_or(default.restart_policy),
             termination_grace_seconds: (fields.read("terminationGracePeriodSeconds", Field::integer)?)
                 .unwrap_or(default.termination_grace_seconds),
+            priority_class: fields.read("priorityClassName", Field::text)?.filter(|name| !name.is_empty()),
+            preemption_policy: fields
+                .read("preemptionPolicy", |field| field.choice(PREEMPTION_POLICIES))?
+                .unwrap_or_default(),
             ..default
         };
-        let pod = fields.read("resources", |field| self.resources(field))?.unwrap_or_default();
+        let (pod, _) = fields.read("resources", |field| self.resources(field))?.unwrap_or_default();
         Ok((spec, Sizing { pod, containers: sizes }))
     }
 
@@ -198,14 +215,17 @@ impl Reader {
         mut role: Role,
         pod_user: Option<u32>,
     ) -> Result<(ContainerSpec, Resources), Invalid> {
-        let fields = field.mapping_with(CONTAINER, UNHONOURED_CONTAINER, &mut self.ignored)?;
+        let fields = field.mapping_with(CONTAINER, UNHONOURED_CONTAINER, self.ignored)?;
         if let Some(policy) = fields.get("restartPolicy") {
             match (role, policy.choice(RESTART_POLICIES)?) {
                 (Role::Init, RestartPolicy::Always) => role = Role::Sidecar,
                 _ => self.ignored.push(policy.path().to_owned()),
             }
         }
+        let (resources, other_resources) =
+            fields.read("resources", |field| self.resources(field))?.unwrap_or_default();
         let container = ContainerSpec {
+            other_resources,
             name: fields.require("name")?.text()?,
             role,
             image: fields.read("image", Field::text)?.filter(|image| !image.is_empty()),
@@ -216,19 +236,19 @@ impl Reader {
             run_as_user: fields.read("securityContext", |field| self.user(field))?.flatten().or(pod_user),
             resize_policy: fields.read("resizePolicy", resize_policy)?.unwrap_or_default(),
         };
-        Ok((container, fields.read("resources", |field| self.resources(field))?.unwrap_or_default()))
+        Ok((container, resources))
     }
 
     fn user(&mut self, security_context: &Field<'_>) -> Result<Option<u32>, Invalid> {
         security_context
-            .mapping_with(&["runAsUser"], UNHONOURED_SECURITY, &mut self.ignored)?
+            .mapping_with(&["runAsUser"], UNHONOURED_SECURITY, self.ignored)?
             .read("runAsUser", Field::integer)
     }
 
     fn env(&mut self, list: &Field<'_>) -> Result<Vec<(String, String)>, Invalid> {
         let mut env = Vec::new();
         for item in list.items()? {
-            let fields = item.mapping_with(&["name", "value"], &["valueFrom"], &mut self.ignored)?;
+            let fields = item.mapping_with(&["name", "value"], &["valueFrom"], self.ignored)?;
             let variable =
                 (fields.require("name")?.text()?, fields.read("value", Field::text)?.unwrap_or_default());
             if fields.get("valueFrom").is_none() {
@@ -238,24 +258,30 @@ impl Reader {
         Ok(env)
     }
 
-    fn resources(&mut self, field: &Field<'_>) -> Result<Resources, Invalid> {
-        let fields = field.mapping_with(&["requests", "limits"], &["claims"], &mut self.ignored)?;
-        let mut list = |key| {
-            let amounts = fields.read(key, |list| {
-                let names = list.open_mapping()?.entries().map(|(name, _)| name).collect::<Vec<_>>();
-                let others =
-                    names.into_iter().filter(|name| name.contains('/') || name.starts_with("hugepages-"));
-                list.mapping_with(
-                    &["cpu", "memory"],
-                    &others.chain(["ephemeral-storage"]).collect::<Vec<_>>(),
-                    &mut self.ignored,
-                )?
-                .amounts()
-            });
-            amounts.map(Option::unwrap_or_default)
-        };
-        Ok(Resources { requests: list("requests")?, limits: list("limits")? })
+    fn resources(&mut self, field: &Field<'_>) -> Result<(Resources, OtherResources), Invalid> {
+        let fields = field.mapping_with(&["requests", "limits"], &["claims"], self.ignored)?;
+        let (mut own, mut other) = (Resources::default(), OtherResources::default());
+        for (key, amounts, others) in [
+            ("requests", &mut own.requests, &mut other.requests),
+            ("limits", &mut own.limits, &mut other.limits),
+        ] {
+            let Some(list) = fields.get(key) else { continue };
+            *others = other_resources(&list)?;
+            let names: Vec<&str> = others.keys().map(String::as_str).chain(["ephemeral-storage"]).collect();
+            *amounts = list.mapping_with(&["cpu", "memory"], &names, self.ignored)?.amounts()?;
+        }
+        Ok((own, other))
     }
+}
+
+fn other_resources(list: &Field<'_>) -> Result<BTreeMap<String, String>, Invalid> {
+    let is_other =
+        |name: &str| name == "ephemeral-storage" || name.starts_with("hugepages-") || name.contains('/');
+    let list = list.open_mapping()?;
+    list.entries()
+        .filter(|(name, _)| is_other(name))
+        .map(|(name, field)| Ok((name.to_owned(), field.number_text()?.to_owned())))
+        .collect()
 }
 
 fn resize_policy(list: &Field<'_>) -> Result<PerResource<ResizePolicy>, Invalid> {

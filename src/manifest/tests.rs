@@ -28,9 +28,23 @@ spec:
       limits: {cpu: 2, memory: 1Gi}
 ";
 
+#[derive(Debug, PartialEq)]
+struct PodManifest {
+    definition: PodDefinition,
+    ignored: Vec<String>,
+}
+
+fn pod_in(namespace: Option<&str>, bytes: &[u8]) -> PodManifest {
+    match <[_; 1]>::try_from(read(bytes, namespace).unwrap()) {
+        Ok([Manifest { object: Object::Pod(definition), ignored }]) => {
+            PodManifest { definition: *definition, ignored }
+        }
+        other => panic!("not one pod: {other:?}"),
+    }
+}
+
 fn pod(bytes: &[u8]) -> PodManifest {
-    let [pod] = <[_; 1]>::try_from(read(bytes, None).unwrap()).unwrap();
-    pod
+    pod_in(None, bytes)
 }
 
 #[test]
@@ -123,9 +137,40 @@ fn a_block_of_text_may_hold_anything() {
 
 #[test]
 fn the_namespace_flag_fills_in_but_never_overrides() {
-    assert_eq!(read(WEB.as_bytes(), Some("team")).unwrap()[0].definition.key.namespace, "team");
+    assert_eq!(pod_in(Some("team"), WEB.as_bytes()).definition.key.namespace, "team");
     let own = WEB.replace("  name: web", "  name: web\n  namespace: own");
     assert!(
         read(own.as_bytes(), Some("team")).unwrap_err().0.contains("it says \"own\", and -n says \"team\"")
     );
+}
+
+#[test]
+fn every_kind_reads_back_from_its_own_output() {
+    let others = "
+{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 5, globalDefault: true, preemptionPolicy: Never}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: team, labels: {a: b}}}
+---
+";
+    let pod = WEB
+        .replace("{cpu: 2,", "{example.com/dongle: 1, cpu: 2,")
+        .replace("spec:\n", "spec:\n  priorityClassName: high\n");
+    let manifests = read(format!("{others}{pod}").as_bytes(), None).unwrap();
+    assert_eq!(
+        manifests.iter().map(|one| one.object.title()).collect::<Vec<_>>(),
+        ["priorityclass/high", "namespace/team", "pod/web"]
+    );
+    assert_eq!(manifests[2].ignored, ["spec.containers[0].resources.limits.example.com/dongle"]);
+    for manifest in manifests {
+        assert_eq!(read(to_yaml(&manifest.object.to_json()).unwrap().as_bytes(), None).unwrap(), [manifest]);
+    }
+}
+
+#[test]
+fn what_a_cluster_adds_to_a_pod_changes_nothing() {
+    let from_cluster = WEB
+        .replace("  name: web\n", "  name: web\n  uid: 1f\n  resourceVersion: \"7\"\n  creationTimestamp: 2026-01-02T03:04:05Z\n  managedFields: [{manager: x}]\n")
+        .replace("spec:\n", "status: {phase: Running, podIP: 10.0.0.1}\nspec:\n  dnsPolicy: ClusterFirst\n  priority: 0\n  preemptionPolicy: PreemptLowerPriority\n");
+    let PodManifest { definition, ignored } = pod(from_cluster.as_bytes());
+    assert_eq!((definition, ignored), (pod(WEB.as_bytes()).definition, vec!["spec.dnsPolicy".to_owned()]));
 }

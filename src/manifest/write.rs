@@ -1,6 +1,6 @@
 //! A pod as a Kubernetes object, which reads back as the same pod.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::model::{ContainerSpec, PerResource, PodDefinition, Resource, Resources, Role};
 
@@ -24,9 +24,11 @@ pub fn pod_to_json(pod: &PodDefinition) -> Value {
         "spec": without_empty(json!({
             "initContainers": containers(true),
             "containers": containers(false),
-            "resources": resources_to_json(&pod.sizing.pod),
-            "overhead": amounts_to_json(PerResource::from_fn(|resource| Some(spec.overhead[resource]).filter(|&amount| amount > 0))),
+            "resources": pod.sizing.pod.to_json(),
+            "overhead": PerResource::from_fn(|resource| Some(spec.overhead[resource]).filter(|&amount| amount > 0)).to_json(),
             "priority": spec.priority,
+            "priorityClassName": spec.priority_class,
+            "preemptionPolicy": format!("{:?}", spec.preemption_policy),
             "restartPolicy": format!("{:?}", spec.restart_policy),
             "terminationGracePeriodSeconds": spec.termination_grace_seconds,
         })),
@@ -46,21 +48,15 @@ fn container_to_json(container: &ContainerSpec, resources: &Resources) -> Value 
         "restartPolicy": (container.role == Role::Sidecar).then_some("Always"),
         "resizePolicy": Resource::ALL.map(policy),
     }));
-    json["resources"] = resources_to_json(resources);
+    json["resources"] = resources.to_json();
+    for (key, others) in
+        [("requests", &container.other_resources.requests), ("limits", &container.other_resources.limits)]
+    {
+        for (name, quantity) in others {
+            json["resources"][key][name] = quantity.as_str().into();
+        }
+    }
     json
-}
-
-pub fn resources_to_json(resources: &Resources) -> Value {
-    without_empty(
-        json!({"requests": amounts_to_json(resources.requests), "limits": amounts_to_json(resources.limits)}),
-    )
-}
-
-pub fn amounts_to_json(amounts: PerResource<Option<u64>>) -> Value {
-    let entry = |resource: Resource| {
-        Some((resource.name().to_owned(), resource.quantity(amounts[resource]?).to_string().into()))
-    };
-    Resource::ALL.into_iter().filter_map(entry).collect::<Map<_, _>>().into()
 }
 
 /// Drops the keys of an object that hold nothing, as Kubernetes does.

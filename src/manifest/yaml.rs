@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value as Json;
 use serde_saphyr::Spanned;
 
 use super::text;
@@ -31,6 +32,31 @@ impl Yaml {
     pub fn empty_mapping() -> Self {
         Self { line: 0, value: Value::Mapping(Vec::new()) }
     }
+
+    pub(super) fn from_json(json: &Json) -> Self {
+        let value = match json {
+            Json::Null => Value::Null,
+            Json::Bool(value) => Value::Bool(*value),
+            Json::Number(number) => Value::Number(number.to_string()),
+            Json::String(text) => Value::Text(text.clone()),
+            Json::Array(items) => Value::List(items.iter().map(Self::from_json).collect()),
+            Json::Object(fields) => Value::Mapping(
+                fields.iter().map(|(key, value)| (key.clone(), Self::from_json(value))).collect(),
+            ),
+        };
+        Self { line: 0, value }
+    }
+
+    pub(super) fn to_json(&self) -> Json {
+        match &self.value {
+            Value::Null => Json::Null,
+            Value::Bool(value) => (*value).into(),
+            Value::Number(number) => number.parse().map_or_else(|_| number.as_str().into(), Json::Number),
+            Value::Text(text) => text.as_str().into(),
+            Value::List(items) => items.iter().map(Self::to_json).collect(),
+            Value::Mapping(entries) => entries.iter().map(|(key, value)| (key, value.to_json())).collect(),
+        }
+    }
 }
 
 /// The documents of a file, without the empty ones.
@@ -52,7 +78,7 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Yaml>, Invalid> {
     }
 }
 
-pub fn to_yaml(value: &serde_json::Value) -> Result<String, Invalid> {
+pub fn to_yaml(value: &Json) -> Result<String, Invalid> {
     // One line for each value, so that the output can be searched.
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(value, options)

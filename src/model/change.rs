@@ -1,6 +1,6 @@
 //! A resize as it is asked for: what to keep, set and remove.
 
-use super::{Invalid, Level, PerResource, PodSpec, Resource, Resources, Sizing, reject};
+use super::{Invalid, Level, PerLevel, PerResource, PodSpec, Resource, Resources, Sizing, reject};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Change {
@@ -34,6 +34,24 @@ pub struct SizingChange {
 }
 
 impl SizingChange {
+    /// The change that names only the values in which `to` differs from `from`.
+    pub fn between(spec: &PodSpec, from: &Sizing, to: &Sizing) -> Self {
+        let mut changes = PerLevel {
+            pod: ResourceChanges::default(),
+            containers: vec![ResourceChanges::default(); spec.containers.len()],
+        };
+        for Difference { level, resource, bound, to, .. } in from.differences(to) {
+            let list = if bound == Bound::Request {
+                &mut changes[level].requests
+            } else {
+                &mut changes[level].limits
+            };
+            list[resource] = to.map_or(Change::Remove, Change::Set);
+        }
+        let names = spec.containers.iter().map(|container| container.name.clone());
+        Self { pod: changes.pod, containers: names.zip(changes.containers).collect() }
+    }
+
     pub fn applied_to(&self, spec: &PodSpec, present: &Sizing) -> Result<Sizing, Invalid> {
         let mut changes = Vec::new();
         for (name, change) in &self.containers {

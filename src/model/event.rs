@@ -32,6 +32,9 @@ pub enum EventReason {
     ResizeDeferred,
     ResizeInfeasible,
     ResizeError,
+    ResizeWithdrawn,
+    MemoryThrottled,
+    MemoryThrottleLifted,
 }
 
 impl EventReason {

@@ -42,6 +42,11 @@ impl File {
         }
     }
 
+    /// `value` as the kernel prints it in this file.
+    pub fn text(self, value: Value) -> String {
+        if self == Self::CpuMax { format!("{value} {CPU_PERIOD_MICROS}") } else { value.to_string() }
+    }
+
     /// Whether lowering this file can kill or stall a workload.
     pub const fn caps_memory(self) -> bool {
         matches!(self, Self::MemoryMax | Self::MemoryHigh)

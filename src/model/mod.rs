@@ -4,6 +4,7 @@
 //! new field a default, and never rename one.
 
 mod annotations;
+mod catalog;
 mod change;
 mod event;
 mod files;
@@ -22,19 +23,23 @@ mod validate;
 pub mod fixtures;
 
 pub use annotations::{Annotations, Protection, QOS_ANNOTATION, ThrottlingFactor};
+pub use catalog::{Catalog, NODE_CRITICAL, Namespace, PriorityClass};
 pub use change::{Bound, Change, Difference, ResourceChanges, SizingChange};
 pub use event::{Event, EventReason};
 pub use files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, MemoryUsage, PodValues, Value};
 pub use level::{Level, PerLevel};
-pub use name::{DEFAULT_NAMESPACE, PodKey, Scope, closest};
+pub use name::{DEFAULT_NAMESPACE, PodKey, Scope, check_key, closest};
 pub use outcome::{Hold, Misfit, Obstacle, Outcome, Shortfall};
 pub use pod::{ContainerState, ContainerStatus, Credentials, Deletion, InProgress, Pending, Phase, Pod, Uid};
-pub use quantity::{Quantity, approximate_bytes, parse_amounts, parse_pairs};
+pub use quantity::{Quantity, approximate_bytes, parse_amounts, parse_duration, parse_pairs};
 pub use resources::{Amounts, PerResource, Resource, Resources, Sizing};
 pub use run::{Exit, ExitReason, ProcessId, Run};
-pub use spec::{ContainerSpec, PodDefinition, PodSpec, ResizePolicy, RestartPolicy, Role};
+pub use spec::{
+    ContainerSpec, OtherResources, PodDefinition, PodSpec, PreemptionPolicy, ResizePolicy, RestartPolicy,
+    Role,
+};
 pub use totals::QosClass;
-pub use validate::validate_resize;
+pub use validate::{validate_resize, validate_sizing};
 
 /// Input that breaks a rule. The text names the cause, and the remedy where there is one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -24,6 +24,8 @@ pub enum Misfit {
     Deferred(Vec<Shortfall>),
     /// It is larger than the node.
     Infeasible(Vec<Shortfall>),
+    /// Also infeasible: this container would have to restart, and its processes are not ours.
+    Unrestartable(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ impl Misfit {
     pub fn shortfalls(&self) -> &[Shortfall] {
         match self {
             Self::Deferred(shortfalls) | Self::Infeasible(shortfalls) => shortfalls,
+            Self::Unrestartable(_) => &[],
         }
     }
 
@@ -62,6 +65,12 @@ impl Misfit {
 
 impl fmt::Display for Misfit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Self::Unrestartable(name) = self {
+            write!(
+                f,
+                "the resizePolicy of container {name:?} asks for a restart, and it holds processes that resizelet did not start"
+            )?;
+        }
         for (index, short) in self.shortfalls().iter().enumerate() {
             let resource = short.resource;
             let [requested, used, allocatable, missing] =

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amounts, Annotations, Exit, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId, QosClass,
-    ResizePolicy, Resource, Resources, Role, Sizing,
+    Amounts, Annotations, Exit, Level, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId, QosClass,
+    Resource, Resources, Role, Sizing,
 };
 
 pub type Uid = uuid::Uuid;
@@ -50,6 +50,9 @@ pub struct Pod {
     /// When it ended by itself and gave back its room.
     pub finished_at: Option<Timestamp>,
     pub deletion: Option<Deletion>,
+    /// Its own cgroup stalled under `memory.high`, and has none for as long as a container runs.
+    #[serde(default)]
+    pub unthrottled: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -94,6 +97,12 @@ pub struct ContainerStatus {
     pub crashes: u32,
     /// It is being stopped for a resize, and starts again however it exits.
     pub restarting: bool,
+    /// It stalled under `memory.high`, and has none for the rest of this run.
+    #[serde(default)]
+    pub unthrottled: bool,
+    /// At the last resize it held processes that resizelet did not start, and so cannot restart.
+    #[serde(default)]
+    pub occupied: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +125,12 @@ pub enum Phase {
     Running,
     Succeeded,
     Failed,
+}
+
+impl Deletion {
+    pub fn after(grace_seconds: u32, at: Timestamp) -> Self {
+        Self { at, grace_seconds, failed_start: None }
+    }
 }
 
 impl ContainerStatus {
@@ -189,14 +204,23 @@ impl Pod {
     /// Whether the container's process started with resources that its resize policy does not let
     /// change under it, and those are no longer the allocated ones.
     pub fn needs_restart(&self, index: usize) -> bool {
+        Resource::ALL.into_iter().any(|resource| self.needs_restart_for(index, resource))
+    }
+
+    pub fn needs_restart_for(&self, index: usize, resource: Resource) -> bool {
         let ContainerState::Running { process: Some(_), started_with, .. } = &self.containers[index].state
         else {
             return false;
         };
-        Resource::ALL.into_iter().any(|resource| {
-            self.spec.containers[index].resize_policy[resource] == ResizePolicy::RestartContainer
-                && started_with.differs_in(&self.allocated.containers[index], resource)
-        })
+        self.spec.containers[index].restarts_on(resource)
+            && started_with.differs_in(&self.allocated.containers[index], resource)
+    }
+
+    pub fn is_unthrottled(&self, level: Level) -> bool {
+        match level {
+            Level::Pod => self.unthrottled,
+            Level::Container(index) => self.containers[index].unthrottled,
+        }
     }
 
     /// Where its latest generation stands.

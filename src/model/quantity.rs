@@ -1,6 +1,7 @@
 //! Kubernetes quantities (`500m`, `1.5Gi`), parsed with exact integer arithmetic.
 
 use std::fmt;
+use std::time::Duration;
 
 use super::{Invalid, PerResource, Resource, reject};
 
@@ -200,6 +201,17 @@ pub fn parse_amounts(text: &str) -> Result<PerResource<Option<u64>>, Invalid> {
     parse_pairs(text, |resource, value| Ok(Quantity::parse(resource, value)?.amount))
 }
 
+/// Parses `30s` or `1h30m`. At most 100 years, so that it can be added to any instant.
+pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
+    let span = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
+    match span.and_then(|span| Duration::try_from(span).ok()) {
+        Some(duration) => Ok(duration.min(Duration::from_hours(100 * 365 * 24))),
+        None => {
+            reject!("{text:?} is not a duration: write a number and a unit, such as 500ms, 30s, 5m or 1h30m")
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -292,6 +304,12 @@ mod tests {
         for (text, cause) in [("cpu=1,cpu=2", "twice"), ("gpu=1", "unknown resource"), ("1", "form")] {
             assert!(parse_amounts(text).unwrap_err().0.contains(cause), "{text}");
         }
+    }
+
+    #[test]
+    fn a_duration_needs_its_unit() {
+        assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
+        assert!(parse_duration("30").is_err() && parse_duration("-1s").is_err());
     }
 
     proptest! {

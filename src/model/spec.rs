@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Amounts, Invalid, Level, PerResource, PodKey, Sizing, reject};
+use super::{Amounts, Invalid, Level, PerResource, PodKey, Resource, Resources, Sizing, reject};
 
 /// A pod as a manifest or a request states it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +27,27 @@ pub struct PodSpec {
     pub termination_grace_seconds: u32,
     /// Runs the command of a container that names an image, on the host.
     pub host_process: bool,
+    #[serde(default)]
+    pub priority_class: Option<String>,
+    #[serde(default)]
+    pub preemption_policy: PreemptionPolicy,
+    /// A client follows its whole output, so more of that is kept.
+    #[serde(default)]
+    pub attached: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PreemptionPolicy {
+    #[default]
+    PreemptLowerPriority,
+    Never,
+}
+
+/// Resources other than CPU and memory, by name. They are kept as written, and never enforced.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OtherResources {
+    pub requests: BTreeMap<String, String>,
+    pub limits: BTreeMap<String, String>,
 }
 
 impl Default for PodSpec {
@@ -38,6 +59,9 @@ impl Default for PodSpec {
             restart_policy: RestartPolicy::Always,
             termination_grace_seconds: 30,
             host_process: false,
+            priority_class: None,
+            preemption_policy: PreemptionPolicy::default(),
+            attached: false,
         }
     }
 }
@@ -53,6 +77,8 @@ pub struct ContainerSpec {
     pub working_dir: Option<String>,
     pub run_as_user: Option<u32>,
     pub resize_policy: PerResource<ResizePolicy>,
+    #[serde(default)]
+    pub other_resources: OtherResources,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,40 +146,86 @@ impl PodSpec {
             .map_or("the pod as a whole".to_owned(), |name| format!("container {name:?}"))
     }
 
+    /// Fills in what the priority class of the `stored` pod gave it, and its manifest leaves out.
+    pub fn inherit_priority(&mut self, stored: &Self) {
+        if stored.priority_class.is_some()
+            && self.priority_class.as_ref().is_none_or(|own| Some(own) == stored.priority_class.as_ref())
+        {
+            self.priority_class.clone_from(&stored.priority_class);
+            self.priority = if self.priority == 0 { stored.priority } else { self.priority };
+            if self.preemption_policy == PreemptionPolicy::default() {
+                self.preemption_policy = stored.preemption_policy;
+            }
+        }
+    }
+
+    /// The first difference from `other` in what says how its resources are read and changed.
+    pub fn first_difference_in_sizing_rules(&self, other: &Self) -> Option<String> {
+        if !(self.containers.iter().map(|c| (&c.name, c.role)))
+            .eq(other.containers.iter().map(|c| (&c.name, c.role)))
+        {
+            return Some("the list of containers".to_owned());
+        }
+        self.first_in_containers(other, |ours, theirs| {
+            first_unequal(&[
+                ("resizePolicy", ours.resize_policy == theirs.resize_policy),
+                ("a resource other than cpu and memory", ours.other_resources == theirs.other_resources),
+            ])
+        })
+    }
+
     /// The manifest field of the first difference from `other`.
     pub fn first_difference(&self, other: &Self) -> Option<String> {
-        let same_list = (self.containers.iter().map(|c| (&c.name, c.role)))
-            .eq(other.containers.iter().map(|c| (&c.name, c.role)));
-        let first =
-            |fields: &[(&'static str, bool)]| fields.iter().find(|(_, same)| !same).map(|(field, _)| *field);
-        let in_pod = first(&[
-            ("the list of containers", same_list),
+        let in_pod = first_unequal(&[
             ("overhead", self.overhead == other.overhead),
+            ("priorityClassName", self.priority_class == other.priority_class),
             ("priority", self.priority == other.priority),
+            ("preemptionPolicy", self.preemption_policy == other.preemption_policy),
             ("restartPolicy", self.restart_policy == other.restart_policy),
             (
                 "terminationGracePeriodSeconds",
                 self.termination_grace_seconds == other.termination_grace_seconds,
             ),
         ]);
-        in_pod.map(str::to_owned).or_else(|| {
-            self.containers.iter().zip(&other.containers).find_map(|(ours, theirs)| {
-                let field = first(&[
-                    ("image", ours.image == theirs.image),
-                    ("command", ours.command == theirs.command),
-                    ("args", ours.args == theirs.args),
-                    ("env", ours.env == theirs.env),
-                    ("workingDir", ours.working_dir == theirs.working_dir),
-                    ("runAsUser", ours.run_as_user == theirs.run_as_user),
-                    ("resizePolicy", ours.resize_policy == theirs.resize_policy),
-                ])?;
-                Some(format!("{field} of container {:?}", ours.name))
-            })
+        let in_containers = self.first_in_containers(other, |ours, theirs| {
+            first_unequal(&[
+                ("image", ours.image == theirs.image),
+                ("command", ours.command == theirs.command),
+                ("args", ours.args == theirs.args),
+                ("env", ours.env == theirs.env),
+                ("workingDir", ours.working_dir == theirs.working_dir),
+                ("runAsUser", ours.run_as_user == theirs.run_as_user),
+            ])
+        });
+        self.first_difference_in_sizing_rules(other).or(in_pod.map(str::to_owned)).or(in_containers)
+    }
+
+    fn first_in_containers(
+        &self,
+        other: &Self,
+        differing: fn(&ContainerSpec, &ContainerSpec) -> Option<&'static str>,
+    ) -> Option<String> {
+        let mut pairs = self.containers.iter().zip(&other.containers);
+        pairs.find_map(|(ours, theirs)| {
+            Some(format!("{} of container {:?}", differing(ours, theirs)?, ours.name))
         })
     }
 }
 
+fn first_unequal(fields: &[(&'static str, bool)]) -> Option<&'static str> {
+    fields.iter().find(|(_, equal)| !equal).map(|(field, _)| *field)
+}
+
 impl ContainerSpec {
+    pub fn restarts_on(&self, resource: Resource) -> bool {
+        self.resize_policy[resource] == ResizePolicy::RestartContainer
+    }
+
+    /// Whether its resize policy forbids this change under a running process.
+    pub fn restarts_between(&self, from: &Resources, to: &Resources) -> bool {
+        Resource::ALL.into_iter().any(|resource| self.restarts_on(resource) && from.differs_in(to, resource))
+    }
+
     /// The program and its arguments. With no command, a process that only waits.
     pub fn argv(&self) -> Vec<String> {
         if self.command.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::name::{check_dns_label, check_key, check_label};
 use super::{
     Annotations, ContainerSpec, Difference, Invalid, Level, PodDefinition, PodSpec, QOS_ANNOTATION, QosClass,
-    ResizePolicy, Resource, RestartPolicy, Role, Sizing, reject,
+    Resource, RestartPolicy, Role, Sizing, reject,
 };
 
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
@@ -43,7 +43,7 @@ impl PodDefinition {
             check_container(container, self.spec.restart_policy)
                 .map_err(|why| why.within(self.spec.describe(Level::Container(index))))?;
         }
-        check_sizing(&self.spec, &self.sizing)
+        validate_sizing(&self.spec, &self.sizing)
     }
 }
 
@@ -69,17 +69,14 @@ fn check_container(container: &ContainerSpec, restart: RestartPolicy) -> Result<
     if container.run_as_user == Some(u32::MAX) {
         reject!("runAsUser {} is not a user id", u32::MAX);
     }
-    if restart == RestartPolicy::Never && Resource::ALL.iter().any(|&r| restarts_on(container, r)) {
+    if restart == RestartPolicy::Never && Resource::ALL.iter().any(|&r| container.restarts_on(r)) {
         reject!("resizePolicy RestartContainer cannot go with the pod's restartPolicy Never");
     }
     Ok(())
 }
 
-fn restarts_on(container: &ContainerSpec, resource: Resource) -> bool {
-    container.resize_policy[resource] == ResizePolicy::RestartContainer
-}
-
-fn check_sizing(spec: &PodSpec, sizing: &Sizing) -> Result<(), Invalid> {
+/// The rules that any sizing must meet, however the pod came to it.
+pub fn validate_sizing(spec: &PodSpec, sizing: &Sizing) -> Result<(), Invalid> {
     for resource in Resource::ALL {
         let show = |amount| resource.quantity(amount);
         for level in sizing.levels().rev() {
@@ -123,20 +120,21 @@ fn check_sizing(spec: &PodSpec, sizing: &Sizing) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Checks that a pod may go from the sizing `old` to `new`.
-pub fn validate_resize(spec: &PodSpec, flexible: bool, old: &Sizing, new: &Sizing) -> Result<(), Invalid> {
-    check_sizing(spec, new)?;
-    for index in spec.indices_of(Role::Init) {
-        for resource in Resource::ALL {
-            if restarts_on(&spec.containers[index], resource)
-                && old.containers[index].differs_in(&new.containers[index], resource)
-            {
-                reject!(
-                    "init {} has resizePolicy RestartContainer for {resource}, so that cannot change",
-                    spec.describe(Level::Container(index))
-                );
-            }
-        }
+/// Checks that a pod of the class `class` may go from the sizing `old` to `new`.
+pub fn validate_resize(
+    spec: &PodSpec,
+    class: QosClass,
+    flexible: bool,
+    old: &Sizing,
+    new: &Sizing,
+) -> Result<(), Invalid> {
+    validate_sizing(spec, new)?;
+    let needs_restart = |&index: &usize| {
+        spec.containers[index].restarts_between(&old.containers[index], &new.containers[index])
+    };
+    if let Some(index) = spec.indices_of(Role::Init).find(needs_restart) {
+        let place = spec.describe(Level::Container(index));
+        reject!("init {place} has resizePolicy RestartContainer for that resource, so it cannot change");
     }
     if flexible {
         return Ok(());
@@ -148,7 +146,7 @@ pub fn validate_resize(spec: &PodSpec, flexible: bool, old: &Sizing, new: &Sizin
         let place = spec.describe(level);
         reject!("{place}: the {resource} {bound} cannot be removed; {unless_flexible} allows that");
     }
-    let (before, after) = (old.qos_class(false), new.qos_class(false));
+    let (before, after) = (class, new.qos_class(false));
     if before != after {
         let remedy = match before {
             QosClass::Guaranteed => "keep each request equal to its limit",
@@ -166,6 +164,7 @@ pub fn validate_resize(spec: &PodSpec, flexible: bool, old: &Sizing, new: &Sizin
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::ResizePolicy;
     use crate::model::fixtures::{definition, resources};
 
     #[test]
@@ -219,9 +218,15 @@ mod tests {
             ("1/- 1Gi/-", "- 1Gi/-", "cpu request cannot be removed"),
         ] {
             let (old, new) = (definition("p", &[before]), definition("p", &[after]));
-            let error = validate_resize(&old.spec, false, &old.sizing, &new.sizing).unwrap_err().0;
+            let error =
+                validate_resize(&old.spec, old.sizing.qos_class(false), false, &old.sizing, &new.sizing)
+                    .unwrap_err()
+                    .0;
             assert!(error.contains(cause), "{error}");
-            assert_eq!(validate_resize(&old.spec, true, &old.sizing, &new.sizing), Ok(()));
+            assert_eq!(
+                validate_resize(&old.spec, QosClass::Burstable, true, &old.sizing, &new.sizing),
+                Ok(())
+            );
         }
     }
 }

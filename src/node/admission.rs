@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::events::describe_resize;
 use super::ledger::Save;
+use super::work::Nudge;
 use super::{Node, Now};
-use crate::model::{Amounts, EventReason, InProgress, Misfit, Pending, Pod, Resource, Shortfall, Uid};
+use crate::model::{
+    Amounts, EventReason, Hold, InProgress, Level, Misfit, Obstacle, Pending, Pod, Resource, Shortfall,
+    Sizing, Uid,
+};
 
 impl Node {
     /// Whether a pod that holds `held` may hold `wanted`. Only what grows is tested, so a pod on an
@@ -33,6 +36,14 @@ impl Node {
     }
 
     fn fit_desired(&self, pod: &Pod) -> Result<(), Misfit> {
+        for (index, container) in pod.spec.containers.iter().enumerate() {
+            if pod.containers[index].occupied
+                && container
+                    .restarts_between(&pod.allocated.containers[index], &pod.desired.containers[index])
+            {
+                return Err(Misfit::Unrestartable(container.name.clone()));
+            }
+        }
         self.fit(pod.charged, pod.desired.requests(&pod.spec))
     }
 
@@ -58,7 +69,10 @@ impl Node {
         match self.fit_desired(&pod) {
             Ok(()) if pod.desired == pod.allocated => self.edit(uid, Save::Now, |pod| pod.pending = None),
             Ok(()) => self.allocate(&pod, now),
-            Err(misfit) => self.set_pending(&pod, misfit, now),
+            Err(misfit) => {
+                self.withdraw_unwanted_decrease(&pod, now);
+                self.set_pending(&pod, misfit, now);
+            }
         }
     }
 
@@ -90,27 +104,69 @@ impl Node {
     }
 
     fn allocate(&mut self, pod: &Pod, now: Now) {
-        let message =
-            format!("generation {}: {}", pod.generation, describe_resize(pod, &pod.allocated, &pod.desired));
-        self.record(pod, EventReason::ResizeStarted, message, now);
+        self.record_resize(pod, EventReason::ResizeStarted, pod.generation, None, now);
         self.edit(pod.uid, Save::Now, |pod| {
             pod.allocated = pod.desired.clone();
             let requests = pod.allocated.requests(&pod.spec);
             pod.charged = Amounts::from_fn(|resource| pod.charged[resource].max(requests[resource]));
             pod.pending = None;
         });
-        self.begin_actuation(pod.uid, now);
+        self.begin_actuation(pod, now);
     }
 
-    /// Marks the pod's files as out of date, and lifts every delay: the new values may be just
-    /// what a held decrease or a crashing container was waiting for.
-    pub(super) fn begin_actuation(&mut self, uid: Uid, now: Now) {
-        self.edit(uid, Save::Now, |pod| {
+    /// Marks a pod's files as out of date. `before` is the pod as it was.
+    ///
+    /// A hold that the change does not touch stands until the next check, so that no container is
+    /// restarted for memory that cannot move yet.
+    pub(super) fn begin_actuation(&mut self, before: &Pod, now: Now) {
+        self.edit(before.uid, Save::Now, |pod| {
+            let untouched = |hold: &Hold| {
+                let mut levels = pod
+                    .allocated
+                    .levels()
+                    .filter(|&level| pod.spec.container_name(level) == hold.container.as_deref());
+                levels.any(|level| match level {
+                    Level::Pod => {
+                        pod.allocated.limit(&pod.spec, Resource::Memory)
+                            == before.allocated.limit(&pod.spec, Resource::Memory)
+                    }
+                    _ => !pod.allocated[level].differs_in(&before.allocated[level], Resource::Memory),
+                })
+            };
+            let obstacle = before
+                .obstacle()
+                .filter(|obstacle| matches!(obstacle, Obstacle::Held(holds) if holds.iter().any(untouched)));
             pod.in_progress =
-                Some(InProgress { obstacle: None, generation: pod.generation, since: now.wall });
+                Some(InProgress { obstacle: obstacle.cloned(), generation: pod.generation, since: now.wall });
         });
-        if let Some((_, work)) = self.pod_and_work(uid) {
-            work.lift_delays();
+        self.nudges.push((before.uid, Nudge::LiftDelays));
+        if before.obstacle().is_some() {
+            self.nudges.push((before.uid, Nudge::Recheck));
+        }
+    }
+
+    /// Takes back a memory decrease that has not landed, once the pod is meant to have more than
+    /// that. Otherwise it could land, and kill, while the newer request waits for room.
+    fn withdraw_unwanted_decrease(&mut self, pod: &Pod, now: Now) {
+        let limit = |sizing: &Sizing, level| sizing[level].limit(Resource::Memory).unwrap_or(u64::MAX);
+        let unwanted = |level| {
+            limit(&pod.allocated, level) < limit(&pod.actuated, level).min(limit(&pod.desired, level))
+        };
+        if pod.allocated.levels().any(unwanted) {
+            self.edit(pod.uid, Save::Now, |pod| {
+                for level in pod.allocated.levels() {
+                    pod.allocated[level].copy_from(&pod.actuated[level], Resource::Memory);
+                }
+                pod.in_progress.iter_mut().for_each(|in_progress| in_progress.obstacle = None);
+                pod.charged.memory = pod.charged.memory.max(pod.allocated.requests(&pod.spec).memory);
+            });
+            self.nudges.push((pod.uid, Nudge::LiftDelays));
+            self.record(
+                pod,
+                EventReason::ResizeWithdrawn,
+                "a memory decrease that had not landed is withdrawn, since more is asked for now".to_owned(),
+                now,
+            );
         }
     }
 
@@ -121,7 +177,7 @@ impl Node {
         }
         let reason =
             if misfit.is_deferred() { EventReason::ResizeDeferred } else { EventReason::ResizeInfeasible };
-        self.record(pod, reason, format!("generation {}: {misfit}", pod.generation), now);
+        self.record_resize(pod, reason, pod.generation, Some(misfit.to_string()), now);
         let since = same_reason.map_or(now.wall, |old| old.since);
         self.edit(pod.uid, Save::Now, |pod| {
             pod.pending = Some(Pending { misfit, generation: pod.generation, since })

@@ -2,8 +2,10 @@
 
 use std::collections::VecDeque;
 
+use serde_json::json;
+
 use super::{Node, Now};
-use crate::model::{Difference, Event, EventReason, Pod, Sizing};
+use crate::model::{Event, EventReason, Pod, Role};
 
 /// The oldest event goes when there are more than this.
 const KEPT: usize = 1000;
@@ -61,16 +63,43 @@ impl Node {
         });
         log.next += 1;
     }
-}
 
-/// Such as `web cpu request 500m -> 2, web cpu limit 500m -> 2`.
-pub fn describe_resize(pod: &Pod, from: &Sizing, to: &Sizing) -> String {
-    let describe = |change: Difference| {
-        let show = |amount: Option<u64>| {
-            amount.map_or("none".to_owned(), |n| change.resource.quantity(n).to_string())
+    /// A short prefix and JSON, as the kubelet writes it, so that what parses its events parses ours.
+    pub(super) fn record_resize(
+        &mut self,
+        pod: &Pod,
+        reason: EventReason,
+        generation: u64,
+        error: Option<String>,
+        now: Now,
+    ) {
+        let (what, sizing) = match reason {
+            EventReason::ResizeStarted => ("started", &pod.desired),
+            EventReason::ResizeDeferred => ("deferred", &pod.desired),
+            EventReason::ResizeInfeasible => ("infeasible", &pod.desired),
+            EventReason::ResizeCompleted => ("completed", &pod.allocated),
+            _ => ("error", &pod.allocated),
         };
-        let name = pod.spec.container_name(change.level).unwrap_or("pod");
-        format!("{name} {} {} {} -> {}", change.resource, change.bound, show(change.from), show(change.to))
-    };
-    from.differences(to).map(describe).collect::<Vec<_>>().join(", ")
+        let mut summary = json!({});
+        for (key, init) in [("initContainers", true), ("containers", false)] {
+            let chosen = pod
+                .spec
+                .containers
+                .iter()
+                .zip(&sizing.containers)
+                .filter(|(container, _)| (container.role != Role::App) == init);
+            let list: Vec<_> = chosen.map(|(container, resources)| json!({"name": container.name, "resources": resources.to_json()})).collect();
+            if !list.is_empty() {
+                summary[key] = list.into();
+            }
+        }
+        if !sizing.pod.is_empty() {
+            summary["resources"] = sizing.pod.to_json();
+        }
+        summary["generation"] = generation.into();
+        if let Some(error) = error {
+            summary["error"] = error.into();
+        }
+        self.record(pod, reason, format!("Pod resize {what}: {summary}"), now);
+    }
 }

@@ -8,8 +8,8 @@ use super::values::pod_values;
 use super::work::{Job, Step};
 use super::{Node, Now};
 use crate::model::{
-    Amounts, ContainerState, Deletion, EventReason, Exit, ExitReason, InProgress, Obstacle, Pod, PodValues,
-    Resource, RestartPolicy, Role, Run, Uid,
+    Amounts, ContainerState, ContainerStatus, Deletion, EventReason, Exit, ExitReason, InProgress,
+    MemoryUsage, Obstacle, PerLevel, Pod, PodValues, Resource, RestartPolicy, Role, Run, Uid,
 };
 
 const FIRST_CRASH_DELAY: Duration = Duration::from_secs(10);
@@ -22,6 +22,8 @@ const STABLE_RUN: jiff::SignedDuration = jiff::SignedDuration::from_mins(10);
 pub enum Fact {
     Prepared(Uid, Result<PodValues, String>),
     Applied(Uid, PlanReport),
+    /// `None` if the usage could not be read.
+    Probed(Uid, Option<PerLevel<MemoryUsage>>),
     /// A run has begun or ended. Hearing of it twice is harmless.
     Run(Box<Run>),
     /// Every container's latest run, on each new connection to the keeper.
@@ -49,6 +51,7 @@ impl Node {
         match fact {
             Fact::Prepared(uid, values) => self.handle_prepared(uid, values, now),
             Fact::Applied(uid, report) => self.handle_applied(uid, report, now),
+            Fact::Probed(uid, usage) => self.handle_probed(uid, usage, now),
             Fact::Run(run) => self.handle_run(&run, now),
             Fact::AllRuns(runs) => self.handle_all_runs(&runs, now),
             Fact::Stopped(uid, container, result) => self.handle_stopped(uid, container, result, now),
@@ -116,7 +119,9 @@ impl Node {
         }
         self.back_off(uid, now);
         if !pod.obstacle().is_some_and(|earlier| earlier.is_like(&obstacle)) {
-            self.record(&pod, EventReason::ResizeError, obstacle.to_string(), now);
+            let generation =
+                pod.in_progress.as_ref().map_or(pod.generation, |in_progress| in_progress.generation);
+            self.record_resize(&pod, EventReason::ResizeError, generation, Some(obstacle.to_string()), now);
         }
         self.edit(uid, Save::Later, |pod| {
             let fresh = InProgress { obstacle: None, generation: pod.generation, since: now.wall };
@@ -134,7 +139,9 @@ impl Node {
         let Some((pod, work)) = self.pod_and_work(run.pod) else { return };
         let Ok(index) = pod.spec.find_container(&run.container) else { return };
         if run.number > pod.containers[index].runs {
-            work.containers[index].step = Step::Idle;
+            if work.containers[index].step == Step::Starting {
+                work.containers[index].step = Step::Idle;
+            }
             self.begin_run(&pod, index, run, now);
         }
         let is_current =
@@ -225,11 +232,13 @@ impl Node {
         self.edit(uid, Save::Now, |pod| {
             let status = &mut pod.containers[index];
             status.crashes = crashes;
+            status.unthrottled = false;
             if restarts {
                 (status.state, status.last_exit) = (ContainerState::Waiting, Some(exit));
             } else {
                 status.state = ContainerState::Terminated(exit);
             }
+            pod.unthrottled &= pod.containers.iter().any(ContainerStatus::is_running);
             // It may end before the node has seen all its containers start.
             if pod.is_ending() && pod.deletion.is_none() {
                 pod.started_at.get_or_insert(now.wall);
@@ -243,14 +252,12 @@ impl Node {
         }
         let known: HashSet<_> = runs.iter().map(|run| (run.pod, &*run.container, run.number)).collect();
         for pod in self.pods().cloned().collect::<Vec<_>>() {
+            // A start that the last keeper never answered is asked for again.
+            if let Some(work) = self.work.get_mut(&pod.uid).filter(|work| work.is_starting()) {
+                work.forget_starts();
+                self.attention.insert(pod.uid);
+            }
             for (index, status) in pod.containers.iter().enumerate() {
-                // A start that the last keeper never answered is asked for again.
-                if let Some(work) =
-                    self.work.get_mut(&pod.uid).filter(|work| work.containers[index].step == Step::Starting)
-                {
-                    work.containers[index].step = Step::Idle;
-                    self.attention.insert(pod.uid);
-                }
                 if let ContainerState::Running { since, process: Some(_), .. } = status.state
                     && !known.contains(&(pod.uid, &pod.spec.containers[index].name, status.runs))
                 {

@@ -6,13 +6,16 @@
 //! store carries on where it was.
 
 mod admission;
+mod catalog;
 mod events;
 mod facts;
 mod ledger;
 mod plan;
 mod policy;
+mod preview;
 mod reconcile;
 mod requests;
+mod stall;
 mod values;
 mod work;
 
@@ -22,17 +25,19 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use crate::model::{Amounts, ContainerStatus, Event, Outcome, Pod, PodKey, Role, Uid};
+use crate::model::{Amounts, Catalog, ContainerStatus, Event, Outcome, Pod, PodKey, Role, Uid};
+use catalog::StoredCatalog;
 use events::EventLog;
 use ledger::{Ledger, Save};
-use work::Work;
+use work::{Nudge, Work};
 
 pub use facts::{Fact, PlanEnd, PlanReport};
 pub use ledger::Unsaved;
 pub use plan::{Plan, Write};
 pub use policy::NodePolicy;
+pub use preview::Preview;
 pub use reconcile::{Action, Task};
-pub use requests::{Expected, Origin, Refusal};
+pub use requests::{Effect, Expected, Origin, Refusal};
 pub use values::TierValues;
 
 /// One moment on two clocks: `wall` is recorded, and `steady` drives timers.
@@ -47,11 +52,22 @@ pub struct Node {
     boot_id: String,
     ledger: Ledger,
     events: EventLog,
+    catalog: StoredCatalog,
     /// What is known of each pod beyond its stored record.
     work: HashMap<Uid, Work>,
     /// Pods to look at in the next [`Node::poll_actions`].
     attention: BTreeSet<Uid>,
+    /// What requests do to `work`. It waits for that call too, so that a roll-back leaves no trace.
+    nudges: Vec<(Uid, Nudge)>,
     timers: BTreeSet<(Instant, Uid)>,
+}
+
+/// All that outlives the daemon.
+#[derive(Default)]
+pub struct Stored {
+    pub pods: Vec<Pod>,
+    pub events: Vec<Event>,
+    pub catalog: Catalog,
 }
 
 /// A pod that changed: `after` is `None` once it is gone.
@@ -62,20 +78,17 @@ pub struct PodChange {
 
 impl Node {
     /// Takes every stored pod back at its allocation, whether or not the node still has room.
-    pub fn restore(
-        policy: NodePolicy,
-        boot_id: String,
-        pods: Vec<Pod>,
-        events: Vec<Event>,
-        now: Now,
-    ) -> Self {
+    pub fn restore(policy: NodePolicy, boot_id: String, stored: Stored, now: Now) -> Self {
+        let Stored { pods, events, catalog } = stored;
         let uids: BTreeSet<Uid> = pods.iter().map(|pod| pod.uid).collect();
         let mut node = Self {
             ledger: Ledger::new(policy, pods),
             policy,
             boot_id,
             events: EventLog::new(events),
+            catalog: StoredCatalog::new(catalog),
             work: HashMap::new(),
+            nudges: Vec::new(),
             attention: uids.clone(),
             timers: BTreeSet::new(),
         };
@@ -154,6 +167,11 @@ impl Node {
         pod.started_at.is_some() && self.work.get(&pod.uid).is_some_and(|work| !work.is_starting())
     }
 
+    /// The score of the processes in one of the pod's containers.
+    pub fn oom_score_adj(&self, pod: &Pod, container: usize) -> i32 {
+        values::oom_score_adj(&self.policy, pod, &pod.actuated, container)
+    }
+
     /// Whether no action is under way.
     pub fn is_idle(&self) -> bool {
         self.work.values().all(Work::is_idle)
@@ -174,7 +192,12 @@ impl Node {
         (self.events.unsaved(), self.events.oldest())
     }
 
+    pub fn unsaved_catalog(&self) -> Option<&Catalog> {
+        self.catalog.unsaved()
+    }
+
     pub fn mark_saved(&mut self) {
+        self.catalog.mark_saved();
         self.ledger.mark_saved();
         self.events.mark_saved();
     }
@@ -190,6 +213,8 @@ impl Node {
     pub fn roll_back(&mut self) {
         self.ledger.roll_back();
         self.events.roll_back();
+        self.catalog.roll_back();
+        self.nudges.clear();
     }
 
     /// Changes a pod, if it is still there, and has it looked at.

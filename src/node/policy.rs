@@ -1,6 +1,8 @@
 //! What the node has, and how it is configured to share it.
 
-use crate::model::{Amounts, Pod, Protection, QosClass, ThrottlingFactor};
+use std::time::Duration;
+
+use crate::model::{Amounts, Level, Pod, Protection, QosClass, ThrottlingFactor};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct NodePolicy {
@@ -8,17 +10,29 @@ pub struct NodePolicy {
     /// What pods may request in total.
     pub allocatable: Amounts,
     pub page_size: u64,
+    /// For pods whose annotations do not say.
+    pub throttling_factor: Option<ThrottlingFactor>,
+    /// Protects Guaranteed pods with `memory.min` and Burstable ones with `memory.low`, unless
+    /// their annotations say otherwise.
+    pub tiered_reservation: bool,
+    /// How long a workload may be stalled under `memory.high`. `None` is for ever.
+    pub throttling_deadline: Option<Duration>,
+    /// How long a pod that has ended stays listed.
+    pub finished_pod_retention: Duration,
 }
 
 impl NodePolicy {
     pub(super) fn protection(&self, pod: &Pod) -> Protection {
-        match pod.qos {
-            QosClass::BestEffort => Protection::None,
-            _ => pod.policy().protection.unwrap_or(Protection::None),
+        match (pod.qos, pod.policy().protection) {
+            (QosClass::BestEffort, _) => Protection::None,
+            (_, Some(own)) => own,
+            (QosClass::Guaranteed, None) if self.tiered_reservation => Protection::Min,
+            (QosClass::Burstable, None) if self.tiered_reservation => Protection::Low,
+            _ => Protection::None,
         }
     }
 
-    pub(super) fn throttling(&self, pod: &Pod) -> Option<ThrottlingFactor> {
-        pod.policy().throttling.flatten()
+    pub(super) fn throttling(&self, pod: &Pod, level: Level) -> Option<ThrottlingFactor> {
+        pod.policy().throttling.unwrap_or(self.throttling_factor).filter(|_| !pod.is_unthrottled(level))
     }
 }

@@ -8,7 +8,9 @@ use super::plan::ordered_writes;
 use super::values::{oom_score_adj, pod_values};
 use super::work::{Job, Step};
 use super::{Node, Now, Plan};
-use crate::model::{ContainerState, EventReason, Exit, File, Pod, PodValues, Role, Run, Uid};
+use crate::model::{
+    ContainerState, Deletion, EventReason, Exit, File, Obstacle, Pod, PodValues, Resource, Role, Run, Uid,
+};
 
 /// Something for the node's owner to carry out. The [`Fact`](super::Fact) that each task names
 /// must come back.
@@ -25,6 +27,8 @@ pub enum Task {
     Prepare,
     /// `Applied`.
     Apply(Plan),
+    /// Read the memory usage of the pod's cgroups: `Probed`.
+    Probe,
     /// Stop the plan under way before its next write.
     CancelPlan,
     /// Have the keeper start the container's next run: `Run`, or `AllRuns` if the keeper is lost.
@@ -39,7 +43,7 @@ impl Task {
     /// Whether the task must wait until the pod's changes are stored. A crashed container starts
     /// again even while the store's disk is full.
     pub fn waits_for_store(&self) -> bool {
-        !matches!(self, Self::Prepare | Self::Start { .. })
+        !matches!(self, Self::Prepare | Self::Probe | Self::Start { .. })
     }
 }
 
@@ -52,9 +56,14 @@ impl Node {
         let mut actions = Vec::new();
         loop {
             self.retry_deferred(now);
+            for (uid, nudge) in std::mem::take(&mut self.nudges) {
+                self.pod_and_work(uid).into_iter().for_each(|(_, work)| work.nudge(&nudge));
+            }
             let Some(uid) = self.attention.pop_first() else { return actions };
             let Some((pod, _)) = self.pod_and_work(uid) else {
-                self.work.remove(&uid);
+                if let Some(at) = self.work.remove(&uid).and_then(|work| work.expires_at) {
+                    self.timers.remove(&(at, uid));
+                }
                 continue;
             };
             let tasks = if pod.is_ending() { self.wind_down(uid, now) } else { self.keep_up(uid, now) };
@@ -66,12 +75,13 @@ impl Node {
         let mut tasks = self.stop_for_resize(uid, now);
         tasks.extend(self.converge_files(uid, now));
         tasks.extend(self.start_containers(uid, now));
+        tasks.extend(self.watch_for_stalls(uid, now));
         self.complete_resize(uid, now);
         tasks
     }
 
-    /// Stops the containers whose resize policy asks for it. While a plan is blocked they keep
-    /// running: a restart would gain nothing.
+    /// Stops the containers whose resize policy asks for it. While the new values are blocked they
+    /// keep running: a restart would gain nothing.
     fn stop_for_resize(&mut self, uid: Uid, now: Now) -> Vec<Task> {
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
         if !work.may_try(now.steady) {
@@ -80,7 +90,12 @@ impl Node {
         let due: Vec<usize> = (0..pod.containers.len())
             .filter(|&index| work.containers[index].step == Step::Idle && pod.containers[index].is_running())
             .filter(|&index| {
-                pod.containers[index].restarting || (pod.obstacle().is_none() && pod.needs_restart(index))
+                pod.containers[index].restarting
+                    || match pod.obstacle() {
+                        None => pod.needs_restart(index),
+                        Some(Obstacle::Held(_)) => pod.needs_restart_for(index, Resource::Cpu),
+                        Some(Obstacle::Failed(_)) => false,
+                    }
             })
             .collect();
         let grace = Duration::from_secs(pod.spec.termination_grace_seconds.into());
@@ -144,7 +159,7 @@ impl Node {
         Some(Task::Apply(self.plan(&pod, actual, &target)))
     }
 
-    fn plan(&self, pod: &Pod, from: PodValues, target: &PodValues) -> Plan {
+    pub(super) fn plan(&self, pod: &Pod, from: PodValues, target: &PodValues) -> Plan {
         let score = |sizing, index| oom_score_adj(&self.policy, pod, sizing, index);
         let oom_scores = (0..pod.containers.len())
             .map(|index| (index, score(&pod.allocated, index)))
@@ -204,19 +219,29 @@ impl Node {
         // With no job under way and nothing putting one off, the files are right.
         let settled = work.is_idle() && work.actual.is_some() && work.may_try(now.steady);
         if settled && !restarts_left && in_progress.obstacle.is_none() {
-            self.record(
-                &pod,
-                EventReason::ResizeCompleted,
-                format!("generation {} is in force", in_progress.generation),
-                now,
-            );
+            self.record_resize(&pod, EventReason::ResizeCompleted, in_progress.generation, None, now);
             self.edit(uid, Save::Later, |pod| pod.in_progress = None);
+        }
+    }
+
+    /// Deletes a pod that ended longer ago than the retention.
+    fn expire(&mut self, uid: Uid, now: Now) {
+        let retention = self.policy.finished_pod_retention;
+        let Some((pod, work)) = self.pod_and_work(uid) else { return };
+        let Some(finished_at) = pod.finished_at.filter(|_| pod.deletion.is_none()) else { return };
+        let age = now.wall.duration_since(finished_at).try_into().unwrap_or_default();
+        let at = *work.expires_at.get_or_insert(now.steady + retention.saturating_sub(age));
+        if at <= now.steady {
+            self.mark_deleted(uid, Deletion::after(0, now.wall));
+        } else {
+            self.timers.insert((at, uid));
         }
     }
 
     /// Stops the app containers together, then the sidecars from last to first, and then removes
     /// the cgroups.
     fn wind_down(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        self.expire(uid, now);
         self.ledger.edit(uid, Save::Later, |pod| (pod.pending, pod.in_progress) = (None, None));
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
         let mut tasks = Vec::new();
@@ -224,9 +249,15 @@ impl Node {
             *cancelled = true;
             tasks.push(Task::CancelPlan);
         }
-        if !work.may_try(now.steady) || work.is_starting() {
+        if !work.may_try(now.steady) {
             return tasks;
         }
+        // A start can hang, as in a frozen cgroup. Once the grace period is over, teardown kills it.
+        if work.is_starting() && !grace_left(&pod, now).is_zero() {
+            self.timers.insert((now.steady + grace_left(&pod, now), uid));
+            return tasks;
+        }
+        work.forget_starts();
         let running = |role| pod.spec.indices_of(role).filter(|&index| pod.containers[index].is_running());
         let mut next: Vec<usize> = running(Role::Init).chain(running(Role::App)).collect();
         if next.is_empty() {

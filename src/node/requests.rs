@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::ledger::Save;
+use super::work::Nudge;
 use super::{Node, Now};
 use crate::model::{
     Annotations, ContainerStatus, Credentials, Deletion, EventReason, Invalid, Misfit, Pod, PodDefinition,
-    PodKey, QOS_ANNOTATION, Sizing, SizingChange, Uid, validate_resize,
+    PodKey, QOS_ANNOTATION, Resource, Sizing, SizingChange, Uid, validate_resize, validate_sizing,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -15,6 +16,8 @@ pub enum Refusal {
     Invalid(#[from] Invalid),
     #[error("{0} not found")]
     NotFound(PodKey),
+    #[error("{0} {1:?} not found")]
+    NoSuch(&'static str, String),
     #[error("{0} exists already; delete it first, or choose another name")]
     AlreadyExists(PodKey),
     #[error("{0} has ended or is being deleted, so it cannot be changed")]
@@ -24,6 +27,14 @@ pub enum Refusal {
     /// For a new pod only. A resize that does not fit is stored.
     #[error("{0}")]
     NoRoom(Misfit),
+}
+
+/// What a request did to what is stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    Unchanged,
+    Created,
+    Changed,
 }
 
 /// What a caller believes of the pod that it changes.
@@ -44,11 +55,12 @@ pub struct Origin {
 impl Node {
     /// Admits a new pod. A repeat with the same request id returns the pod that the first made.
     pub fn create(&mut self, definition: PodDefinition, origin: Origin, now: Now) -> Result<Uid, Refusal> {
-        let PodDefinition { key, labels, annotations, spec, sizing } = definition.validated()?;
+        let PodDefinition { key, labels, annotations, mut spec, sizing } = definition.validated()?;
         if let Some(existing) = self.ledger.find(&key) {
             let repeat = origin.request_id.is_some() && existing.request_id == origin.request_id;
             return if repeat { Ok(existing.uid) } else { Err(Refusal::AlreadyExists(key)) };
         }
+        self.catalog().resolve_priority(&mut spec).map_err(|why| why.within(&key))?;
         let charged = sizing.requests(&spec);
         self.fit(Default::default(), charged).map_err(Refusal::NoRoom)?;
         let pod = Pod {
@@ -73,6 +85,7 @@ impl Node {
             started_at: None,
             finished_at: None,
             deletion: None,
+            unthrottled: false,
         };
         self.record(&pod, EventReason::Admitted, format!("admitted with requests {charged}"), now);
         self.ledger.insert(pod);
@@ -101,8 +114,9 @@ impl Node {
         expected: Expected,
         now: Now,
     ) -> Result<Uid, Refusal> {
-        let PodDefinition { key, labels, annotations, spec, sizing } = definition.validated()?;
+        let PodDefinition { key, labels, annotations, mut spec, sizing } = definition.validated()?;
         let pod = self.changeable(&key, expected)?;
+        spec.inherit_priority(&pod.spec);
         let (old_policy, new_policy) = (pod.policy(), Annotations::parse(&annotations)?);
         let fixed_field = (pod.spec.first_difference(&spec))
             .or_else(|| (spec.host_process && !pod.spec.host_process).then(|| "--host-process".to_owned()))
@@ -120,9 +134,31 @@ impl Node {
         self.set_desired(&pod, sizing, now)?;
         self.edit(pod.uid, Save::Now, |pod| (pod.labels, pod.annotations) = (labels, annotations));
         if old_policy != new_policy {
-            self.begin_actuation(pod.uid, now);
+            self.begin_actuation(&pod, now);
         }
         Ok(pod.uid)
+    }
+
+    /// Withdraws a pending or held resize. It may remove a value: one that never took effect.
+    pub fn cancel(&mut self, key: &PodKey, expected: Expected, now: Now) -> Result<Uid, Refusal> {
+        let pod = self.changeable(key, expected)?;
+        let sizing = if pod.obstacle().is_some() { &pod.actuated } else { &pod.allocated };
+        validate_sizing(&pod.spec, sizing)
+            .map_err(|why| why.within("the resize has partly landed, so resize it instead").within(key))?;
+        self.desire(&pod, sizing.clone(), now);
+        Ok(pod.uid)
+    }
+
+    /// Notes which of a pod's empty cgroups hold processes, before a request that may need to know.
+    /// `is_occupied` is asked only about containers whose resize policy can restart them.
+    pub fn note_occupants(&mut self, pod: &Pod, is_occupied: impl Fn(usize) -> bool) {
+        for (index, container) in pod.spec.containers.iter().enumerate() {
+            if !pod.spec.runs_process(index)
+                && Resource::ALL.into_iter().any(|resource| container.restarts_on(resource))
+            {
+                self.edit(pod.uid, Save::Later, |pod| pod.containers[index].occupied = is_occupied(index));
+            }
+        }
     }
 
     /// Begins to end a pod. It keeps its name and its room until its cgroup is gone. A repeat can
@@ -136,7 +172,7 @@ impl Node {
     ) -> Result<Uid, Refusal> {
         let pod = self.expected(key, expected)?;
         let grace_seconds = grace_seconds.unwrap_or(pod.spec.termination_grace_seconds);
-        self.mark_deleted(pod.uid, Deletion { at: now.wall, grace_seconds, failed_start: None });
+        self.mark_deleted(pod.uid, Deletion::after(grace_seconds, now.wall));
         Ok(pod.uid)
     }
 
@@ -152,30 +188,27 @@ impl Node {
                 None => pod.deletion = Some(deletion),
             }
         });
-        if let Some((_, work)) = self.pod_and_work(uid) {
-            work.lift_delays();
-        }
+        self.nudges.push((uid, Nudge::LiftDelays));
     }
 
     fn set_desired(&mut self, pod: &Pod, sizing: Sizing, now: Now) -> Result<(), Refusal> {
-        validate_resize(&pod.spec, pod.policy().flexible, &pod.desired, &sizing)
-            .map_err(|why| why.within(&pod.key))?;
         if sizing != pod.desired {
-            self.edit(pod.uid, Save::Now, |pod| {
-                pod.generation += 1;
-                pod.desired = sizing;
-            });
-            self.admit(pod.uid, now);
+            validate_resize(&pod.spec, pod.qos, pod.policy().flexible, &pod.desired, &sizing)
+                .map_err(|why| why.within(&pod.key))?;
         }
-        // Whoever asks again about a held decrease gets a fresh look, not the last one's answer.
-        if let Some((pod, work)) = self.pod_and_work(pod.uid)
-            && pod.pending.is_none()
-            && pod.obstacle().is_some()
-        {
-            work.recheck = true;
-            self.attention.insert(pod.uid);
-        }
+        self.desire(pod, sizing, now);
         Ok(())
+    }
+
+    fn desire(&mut self, pod: &Pod, sizing: Sizing, now: Now) {
+        self.edit(pod.uid, Save::Now, |pod| {
+            pod.generation += u64::from(sizing != pod.desired);
+            pod.desired = sizing;
+        });
+        self.admit(pod.uid, now);
+        if self.pod(pod.uid).is_some_and(|pod| pod.pending.is_none() && pod.obstacle().is_some()) {
+            self.nudges.push((pod.uid, Nudge::Recheck));
+        }
     }
 
     fn changeable(&self, key: &PodKey, expected: Expected) -> Result<Arc<Pod>, Refusal> {
@@ -186,7 +219,8 @@ impl Node {
         Ok(pod)
     }
 
-    fn expected(&self, key: &PodKey, expected: Expected) -> Result<Arc<Pod>, Refusal> {
+    /// The pod, if it is the one that the caller believes it to be.
+    pub fn expected(&self, key: &PodKey, expected: Expected) -> Result<Arc<Pod>, Refusal> {
         let pod = self.find(key)?;
         let stale = |what, found: &dyn ToString, expected: &dyn ToString| Refusal::Stale {
             key: key.clone(),

@@ -4,15 +4,15 @@
 
 use super::NodePolicy;
 use crate::model::{
-    CPU_PERIOD_MICROS, File, FileValues, Pod, PodValues, Protection, QosClass, Resource, Role, Sizing,
-    ThrottlingFactor, Value,
+    CPU_PERIOD_MICROS, File, FileValues, Level, NODE_CRITICAL, Pod, PodValues, Protection, QosClass,
+    Resource, Role, Sizing, ThrottlingFactor, Value,
 };
 
 const LEAST_QUOTA_MICROS: u64 = 1000;
 
 /// The files of a pod and its containers under `sizing`.
 pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
-    let (protection, throttling) = (policy.protection(pod), policy.throttling(pod));
+    let protection = policy.protection(pod);
     let cgroup = |cpu_limit, weight, request, memory_limit, high| {
         let protected = |by| policy.in_pages(if protection == by { request } else { 0 });
         let mut values = FileValues::default();
@@ -25,7 +25,7 @@ pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues 
         values
     };
 
-    let containers = sizing.containers.iter().map(|own| {
+    let containers = sizing.containers.iter().enumerate().map(|(index, own)| {
         let limit = |resource| own.limit(resource).or(sizing.pod.limit(resource));
         let ceiling = match own.limit(Resource::Memory) {
             // The pod's own `memory.high` covers it.
@@ -33,7 +33,7 @@ pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues 
             own_limit => own_limit.or(Some(policy.allocatable.memory)),
         };
         let request = own.request(Resource::Memory);
-        let high = policy.memory_high(throttling, request, ceiling);
+        let high = policy.memory_high(policy.throttling(pod, Level::Container(index)), request, ceiling);
         cgroup(
             limit(Resource::Cpu),
             container_weight(own.request(Resource::Cpu)),
@@ -46,7 +46,7 @@ pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues 
     let requests = sizing.requests(&pod.spec);
     let limit = |resource| sizing.limit(&pod.spec, resource);
     let ceiling = limit(Resource::Memory).filter(|_| !sizing.pod.is_empty());
-    let high = policy.memory_high(throttling, requests.memory, ceiling);
+    let high = policy.memory_high(policy.throttling(pod, Level::Pod), requests.memory, ceiling);
     let weight = if pod.qos == QosClass::BestEffort { 1 } else { pod_weight(requests.cpu) };
     PodValues {
         pod: cgroup(limit(Resource::Cpu), weight, requests.memory, limit(Resource::Memory), high),
@@ -106,6 +106,7 @@ pub fn oom_score_adj(policy: &NodePolicy, pod: &Pod, sizing: &Sizing, index: usi
         (1000 - i32::try_from(thousandths).unwrap_or(1000)).clamp(3, 999)
     };
     match (pod.qos, pod.spec.containers[index].role) {
+        _ if pod.spec.priority_class.as_deref() == Some(NODE_CRITICAL) => -997,
         (QosClass::Guaranteed, _) => -997,
         (QosClass::BestEffort, _) => 1000,
         // A sidecar must not die before the containers that it serves.

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::stall::StallWatch;
 use crate::model::{PodValues, Sizing};
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -17,6 +18,16 @@ pub struct Work {
     /// A client waits for the next attempt at a held or failed plan.
     pub recheck: bool,
     pub containers: Vec<ContainerWork>,
+    pub stalls: StallWatch,
+    /// When a pod that has ended is deleted.
+    pub expires_at: Option<Instant>,
+}
+
+pub enum Nudge {
+    /// New values may be just what a held decrease or a crashing container was waiting for.
+    LiftDelays,
+    /// Whoever asks again about a held decrease gets a fresh look, not the last one's answer.
+    Recheck,
 }
 
 pub enum Job {
@@ -53,6 +64,8 @@ impl Work {
             failures: 0,
             recheck: false,
             containers: vec![ContainerWork::default(); containers],
+            stalls: StallWatch::default(),
+            expires_at: None,
         }
     }
 
@@ -62,6 +75,13 @@ impl Work {
 
     pub fn is_starting(&self) -> bool {
         self.containers.iter().any(|container| container.step == Step::Starting)
+    }
+
+    /// Stops waiting for the keeper's answer to any start.
+    pub fn forget_starts(&mut self) {
+        for container in self.containers.iter_mut().filter(|container| container.step == Step::Starting) {
+            container.step = Step::Idle;
+        }
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -86,10 +106,13 @@ impl Work {
         (self.retry_at, self.failures, self.recheck) = (None, 0, false);
     }
 
-    pub fn lift_delays(&mut self) {
-        self.reset_retries();
-        for container in &mut self.containers {
-            container.start_at = None;
+    pub fn nudge(&mut self, nudge: &Nudge) {
+        match nudge {
+            Nudge::Recheck => self.recheck = true,
+            Nudge::LiftDelays => {
+                self.reset_retries();
+                self.containers.iter_mut().for_each(|container| container.start_at = None);
+            }
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct Launch {
     pub cgroup: PathBuf,
     pub oom_score_adj: i32,
     pub program: Program,
+    #[serde(default)]
+    pub attached: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ impl Launch {
             cgroup,
             oom_score_adj,
             program: Program::of(container, pod.creator),
+            attached: pod.spec.attached,
         }
     }
 }
@@ -70,7 +73,8 @@ pub fn check_container(container: &ContainerSpec, creator: Credentials, files: b
 }
 
 impl Program {
-    fn of(container: &ContainerSpec, creator: Credentials) -> Self {
+    /// What a container of `creator`'s runs, as this process would start it.
+    pub fn of(container: &ContainerSpec, creator: Credentials) -> Self {
         let own = Credentials { uid: geteuid().as_raw(), gid: getegid().as_raw() };
         let uid = if own.uid == 0 { container.run_as_user.unwrap_or(creator.uid) } else { own.uid };
         let account = User::from_uid(unistd::Uid::from_raw(uid)).ok().flatten();

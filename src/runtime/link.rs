@@ -39,6 +39,11 @@ pub enum LinkError {
     Cgroup(#[from] cgroup::Error),
     #[error("cannot start the keeper: {0}")]
     Systemd(#[from] systemd::Error),
+    #[error(
+        "resizelet-keeper.service still runs workloads of another state folder, or of one that was removed. Put that \
+         folder back, or end them all: systemctl stop resizelet-workloads"
+    )]
+    OtherKeeper,
     #[error(transparent)]
     StateDir(#[from] StateDirError),
 }
@@ -65,6 +70,11 @@ impl Link {
             .spawn(move || listener.listen(reader, &hear))
             .map_err(LinkError::Spawn)?;
         Ok(link)
+    }
+
+    /// Whether the workloads are in systemd's unit for them.
+    pub fn is_in_unit(&self) -> bool {
+        matches!(self.home, KeeperHome::Unit(_))
     }
 
     /// If the keeper is lost before it answers, the next `AllRuns` shows what became of the run.
@@ -125,7 +135,12 @@ impl Link {
             if started.is_none_or(|at| at.elapsed() > START_TIME) && self.state_dir.lock_as_keeper().is_ok() {
                 match self.start_keeper() {
                     // The last keeper's unit may take a moment to go.
-                    Err(LinkError::Systemd(_)) if began.elapsed() < START_TIME * 3 => {}
+                    Err(LinkError::Systemd(_)) if began.elapsed() < START_TIME * 3 => {
+                        thread::sleep(POLL * 20)
+                    }
+                    Err(LinkError::Systemd(_)) if systemd::is_keeper_unit_loaded() => {
+                        return Err(LinkError::OtherKeeper);
+                    }
                     result => started = result.map(|()| Some(Instant::now()))?,
                 }
             }

@@ -12,8 +12,9 @@ mod protocol;
 mod state_dir;
 pub mod systemd;
 
-pub use launch::{Launch, check_container};
+pub use launch::{Launch, Program, check_container};
 pub use link::{KeeperHome, Link};
-pub use process::{boot_id, raise_descriptor_limit, stop};
+pub use log::{LogPosition, LogReader, Stream};
+pub use process::{boot_id, join, raise_descriptor_limit, signal, stop};
 pub use protocol::Report;
 pub use state_dir::{StateDir, StateDirError};

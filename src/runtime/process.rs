@@ -2,15 +2,17 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::ProcResult;
-use procfs::process::Process;
+use procfs::process::{Process, StatFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use crate::cgroup::{self, Dir};
+use super::keeper::KEEPER_NAME;
+use crate::cgroup::{self, Dir, Mount};
 use crate::model::ProcessId;
 
 pub fn boot_id() -> ProcResult<&'static str> {
@@ -59,6 +61,38 @@ pub fn stop(cgroup: &Dir, main: Option<&ProcessId>, grace: Duration) -> Result<(
     // Also by handle, in case someone has moved the process out of its cgroup.
     signal_all(Signal::KILL);
     cgroup.kill()
+}
+
+/// The error is for a person.
+pub fn signal(process: &ProcessId, number: i32) -> Result<(), String> {
+    let signal = Signal::from_named_raw(number).ok_or_else(|| format!("{number} is not a signal"))?;
+    let handle = open(process).ok_or("its process has exited")?;
+    pidfd_send_signal(handle, signal).map_err(|cause| format!("cannot signal its process: {cause}"))
+}
+
+/// Moves a process into `cgroup`, where it will be killed with the container. So it refuses those
+/// that the machine or resizelet cannot do without, and those in another container under `root`.
+pub fn join(cgroup: &Dir, root: &Path, pid: i32, oom_score_adj: i32) -> Result<(), String> {
+    let process = Process::new(pid).ok().filter(|_| pid > 0);
+    let (process, stat) = process
+        .and_then(|process| process.stat().ok().map(|stat| (process, stat)))
+        .ok_or("there is no such process")?;
+    let is_ours = process.status().is_ok_and(|status| status.tgid.cast_unsigned() == std::process::id());
+    if pid == 1
+        || is_ours
+        || stat.comm.as_bytes() == KEEPER_NAME.to_bytes()
+        || stat.flags & StatFlags::PF_KTHREAD.bits() != 0
+    {
+        return Err(format!("it is {}, which must never end with a pod", stat.comm));
+    }
+    let present = Mount::find().and_then(|mount| mount.cgroup_of(&process));
+    if present.is_ok_and(|present| present.starts_with(root) && !present.starts_with(cgroup.path())) {
+        return Err("it is in another container already".to_owned());
+    }
+    cgroup.admit_process(pid).map_err(|error| error.to_string())?;
+    // Lowering a score needs a right that we may lack.
+    let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), oom_score_adj.to_string());
+    Ok(())
 }
 
 /// Lets this process hold a few descriptors for each of many containers. Returns the soft and hard

@@ -30,7 +30,7 @@ pub fn is_running() -> bool {
 /// Has the workloads' unit run, as a transient one if it is not installed, and returns its cgroup.
 pub fn ensure_workloads_unit() -> Result<PathBuf, Error> {
     let mut unit = show(WORKLOADS_UNIT)?;
-    if unit.cgroup.is_none() {
+    if unit.cgroup.is_none() || !unit.active {
         if unit.loaded {
             // With no cgroup it has no process, even if it still counts as active.
             run("systemctl", ["restart", WORKLOADS_UNIT])?;
@@ -51,6 +51,15 @@ pub fn ensure_workloads_unit() -> Result<PathBuf, Error> {
     unit.cgroup.ok_or_else(|| Error { program: "systemctl", why: format!("{WORKLOADS_UNIT} has no cgroup") })
 }
 
+/// Whether systemd says that the workloads' unit is stopped, or is being stopped.
+pub fn is_workloads_unit_stopped() -> bool {
+    show(WORKLOADS_UNIT).is_ok_and(|unit| !unit.active)
+}
+
+pub(super) fn is_keeper_unit_loaded() -> bool {
+    show(KEEPER_UNIT).is_ok_and(|unit| unit.loaded)
+}
+
 /// Started by systemd, the keeper takes nothing from the daemon's unit, and so neither do workloads.
 pub(super) fn start_keeper(program: &Path, state_dir: &Path) -> Result<(), Error> {
     let properties = [
@@ -66,14 +75,16 @@ pub(super) fn start_keeper(program: &Path, state_dir: &Path) -> Result<(), Error
 
 struct Unit {
     loaded: bool,
+    active: bool,
     cgroup: Option<PathBuf>,
 }
 
 fn show(unit: &str) -> Result<Unit, Error> {
-    let text = run("systemctl", ["show", "--property=LoadState,ControlGroup", unit])?;
+    let text = run("systemctl", ["show", "--property=LoadState,ActiveState,ControlGroup", unit])?;
     let properties: HashMap<&str, &str> = text.lines().filter_map(|line| line.split_once('=')).collect();
     Ok(Unit {
         loaded: properties.get("LoadState").is_some_and(|&state| state != "not-found"),
+        active: properties.get("ActiveState") == Some(&"active"),
         cgroup: properties.get("ControlGroup").filter(|path| !path.is_empty()).map(PathBuf::from),
     })
 }

@@ -2,9 +2,13 @@
 
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 use crate::manifest::{self, Field};
-use crate::model::{Amounts, Invalid, PerResource, Resource, parse_amounts, reject};
+use crate::model::{
+    Amounts, Invalid, PerResource, Resource, ThrottlingFactor, Value, parse_amounts, parse_duration, reject,
+};
+use crate::node::NodePolicy;
 use crate::paths;
 
 type SomeAmounts = PerResource<Option<u64>>;
@@ -39,6 +43,10 @@ pub struct Config {
     pub node_name: String,
     allocatable: SomeAmounts,
     system_reserved: SomeAmounts,
+    throttling_factor: Option<ThrottlingFactor>,
+    tiered_reservation: bool,
+    throttling_deadline: Option<Duration>,
+    finished_pod_retention: Duration,
 }
 
 impl Config {
@@ -65,6 +73,10 @@ impl Config {
             "nodeName",
             "allocatable",
             "systemReserved",
+            "memoryThrottlingFactor",
+            "memoryReservationPolicy",
+            "memoryThrottlingDeadline",
+            "finishedPodRetention",
         ])?;
         let path = |key| file.read(key, |field| field.text().map(PathBuf::from));
         let amounts = |key| Ok::<_, Invalid>(file.read(key, Field::amounts)?.unwrap_or_default());
@@ -79,6 +91,19 @@ impl Config {
             node_name: file.read("nodeName", Field::text)?.unwrap_or_else(host_name),
             allocatable: amounts("allocatable")?,
             system_reserved: amounts("systemReserved")?,
+            throttling_factor: file
+                .read("memoryThrottlingFactor", |field| field.unless_none(str::parse))?
+                .flatten(),
+            tiered_reservation: (file.read("memoryReservationPolicy", |field| {
+                field.choice(&[("None", false), ("TieredReservation", true)])
+            })?)
+            .unwrap_or(false),
+            throttling_deadline: (file
+                .read("memoryThrottlingDeadline", |field| field.unless_none(parse_duration))?)
+            .unwrap_or(Some(Duration::from_secs(30))),
+            finished_pod_retention: (file
+                .read("finishedPodRetention", |field| field.parsed(parse_duration))?)
+            .unwrap_or(Duration::from_hours(24)),
         })
     }
 
@@ -101,13 +126,38 @@ impl Config {
         })
     }
 
+    pub fn policy(&self, capacity: Amounts, page_size: u64) -> Result<NodePolicy, Invalid> {
+        Ok(NodePolicy {
+            capacity,
+            allocatable: self.allocatable(capacity)?,
+            page_size,
+            throttling_factor: self.throttling_factor,
+            tiered_reservation: self.tiered_reservation,
+            throttling_deadline: self.throttling_deadline,
+            finished_pod_retention: self.finished_pod_retention,
+        })
+    }
+
+    /// The root's `memory.max`, which keeps pods out of the reserve. It is never below allocatable.
+    pub fn root_memory_limit(&self, policy: &NodePolicy) -> Value {
+        let capacity = policy.capacity;
+        match capacity.memory.saturating_sub(self.reserved(capacity).memory).max(policy.allocatable.memory) {
+            limit if limit < capacity.memory => Value::Number(limit - limit % policy.page_size),
+            _ => Value::Max,
+        }
+    }
+
     /// By default no CPU is held back, since a CPU request only sets a weight. Memory is: a tenth,
     /// and at most 1Gi.
-    pub fn allocatable(&self, capacity: Amounts) -> Result<Amounts, Invalid> {
-        let default_reserve = Amounts { cpu: 0, memory: ((capacity.memory / 10).min(1 << 30) >> 20) << 20 };
+    fn reserved(&self, capacity: Amounts) -> Amounts {
+        let default = Amounts { cpu: 0, memory: ((capacity.memory / 10).min(1 << 30) >> 20) << 20 };
+        Amounts::from_fn(|resource| self.system_reserved[resource].unwrap_or(default[resource]))
+    }
+
+    fn allocatable(&self, capacity: Amounts) -> Result<Amounts, Invalid> {
         let mut allocatable = Amounts::default();
         for resource in Resource::ALL {
-            let reserved = self.system_reserved[resource].unwrap_or(default_reserve[resource]);
+            let reserved = self.reserved(capacity)[resource];
             let Some(amount) = self.allocatable[resource].or(capacity[resource].checked_sub(reserved)) else {
                 let [reserved, capacity] =
                     [reserved, capacity[resource]].map(|amount| resource.quantity(amount));
@@ -162,6 +212,48 @@ mod tests {
             Ok(Amounts { cpu: 1500, memory: GI })
         );
         assert!(allocatable("systemReserved: {cpu: 3}", GI).unwrap_err().0.contains("has only 2"));
+    }
+
+    #[test]
+    fn memory_qos_is_off_until_it_is_configured() {
+        let policy =
+            |file: &str| Config::read(file.as_bytes())?.policy(Amounts { cpu: 1000, memory: GI }, 4096);
+        let qos = |file| {
+            policy(file).map(|set| {
+                (
+                    set.throttling_factor.map(ThrottlingFactor::get),
+                    set.tiered_reservation,
+                    set.throttling_deadline,
+                )
+            })
+        };
+        assert_eq!(qos(""), Ok((None, false, Some(Duration::from_secs(30)))));
+        let all = "{memoryThrottlingFactor: 0.9, memoryReservationPolicy: TieredReservation, memoryThrottlingDeadline: none}";
+        assert_eq!(qos(all), Ok((Some(0.9), true, None)));
+        for bad in [
+            "memoryThrottlingFactor: 90",
+            "memoryThrottlingFactor: 0",
+            "memoryReservationPolicy: Hard",
+            "finishedPodRetention: 5",
+        ] {
+            assert!(policy(bad).unwrap_err().0.starts_with("line 1: "), "{bad}");
+        }
+    }
+
+    #[test]
+    fn the_root_is_limited_to_the_capacity_less_the_reserve() {
+        for (file, limit) in [
+            ("", Value::Number(63 * GI)),
+            ("allocatable: {memory: 1Gi}", Value::Number(63 * GI)),
+            ("allocatable: {memory: 1Ti}", Value::Max),
+        ] {
+            let config = Config::read(file.as_bytes()).unwrap();
+            assert_eq!(
+                config
+                    .root_memory_limit(&config.policy(Amounts { cpu: 1000, memory: 64 * GI }, 4096).unwrap()),
+                limit
+            );
+        }
     }
 
     #[test]

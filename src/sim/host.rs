@@ -10,7 +10,8 @@ use crate::actuate::{PodCgroups, Tiers};
 use crate::cgroup::Error;
 use crate::daemon::{Handle, Host};
 use crate::model::{
-    ContainerState, CpuStat, Credentials, Exit, Invalid, MemoryUsage, Pod, PodDefinition, Run,
+    ContainerState, CpuStat, Credentials, Exit, Invalid, MemoryUsage, Pod, PodDefinition, ProcessId,
+    Protection, Run,
 };
 use crate::runtime::Report;
 
@@ -43,7 +44,23 @@ impl Host for FakeHost {
         Ok(())
     }
 
-    fn warnings(&self, _: &Pod) -> Vec<String> {
+    fn is_occupied(&self, _: &Pod, _: usize) -> bool {
+        false
+    }
+
+    fn log_dir(&self, _: &Pod, _: usize) -> std::path::PathBuf {
+        self.root().join("logs")
+    }
+
+    fn join(&self, _: &Pod, _: usize, _: i32, _: i32) -> Result<(), String> {
+        Err("this machine has no processes".into())
+    }
+
+    fn signal(&self, _: &ProcessId, _: i32) -> Result<(), String> {
+        Err("this machine has no processes".into())
+    }
+
+    fn warnings(&self, _: Protection) -> Vec<String> {
         Vec::new()
     }
 
@@ -53,6 +70,10 @@ impl Host for FakeHost {
 
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, Error> {
         Ok(self.kernel.ensure(pod))
+    }
+
+    fn open_cgroups(&self, pod: &Pod) -> Result<PodCgroups, Error> {
+        self.ensure_cgroups(pod)
     }
 
     fn start(&self, pod: &Pod, container: usize, _: i32) {

@@ -17,7 +17,7 @@ use crate::model::{
     Amounts, Credentials, EventReason, Exit, File, Outcome, Pod, PodDefinition, ProcessId, Run, Uid,
     parse_amounts,
 };
-use crate::node::{Action, Expected, Fact, Node, NodePolicy, Now, Origin, Refusal, Task};
+use crate::node::{Action, Expected, Fact, Node, NodePolicy, Now, Origin, Refusal, Stored, Task};
 
 pub use host::FakeHost;
 pub use kernel::Kernel;
@@ -26,7 +26,15 @@ pub use kernel::Kernel;
 pub fn policy(allocatable: &str) -> NodePolicy {
     let given = if allocatable.is_empty() { Default::default() } else { parse_amounts(allocatable).unwrap() };
     let allocatable = Amounts { cpu: given.cpu.unwrap_or(8000), memory: given.memory.unwrap_or(16 << 30) };
-    NodePolicy { capacity: allocatable, allocatable, page_size: 4096 }
+    NodePolicy {
+        capacity: allocatable,
+        allocatable,
+        page_size: 4096,
+        throttling_factor: None,
+        tiered_reservation: false,
+        throttling_deadline: Some(Duration::from_secs(30)),
+        finished_pod_retention: Duration::from_hours(24),
+    }
 }
 
 /// The run that a keeper would report for a container's next start.
@@ -69,7 +77,7 @@ impl Sim {
         let now = Now { wall: Timestamp::from_second(1_700_000_000).unwrap(), steady: Instant::now() };
         let kernel = Kernel::default();
         Self {
-            node: Node::restore(policy, "boot".into(), Vec::new(), Vec::new(), now),
+            node: Node::restore(policy, "boot".into(), Stored::default(), now),
             tiers: kernel.tiers(),
             kernel,
             now,
@@ -170,9 +178,12 @@ impl Sim {
 
     fn restore(&mut self, policy: NodePolicy, boot_id: &str) {
         let stored = serde_json::to_string(&self.node.pods().collect::<Vec<_>>()).unwrap();
-        let events = self.node.events().cloned().collect();
-        self.node =
-            Node::restore(policy, boot_id.into(), serde_json::from_str(&stored).unwrap(), events, self.now);
+        let stored = Stored {
+            pods: serde_json::from_str(&stored).unwrap(),
+            events: self.node.events().cloned().collect(),
+            catalog: self.node.catalog().clone(),
+        };
+        self.node = Node::restore(policy, boot_id.into(), stored, self.now);
         self.tiers = self.kernel.tiers();
         self.queue.clear();
         self.node.handle(Fact::AllRuns(self.runs.values().cloned().collect()), self.now);
@@ -218,6 +229,9 @@ impl Sim {
             }
             Task::Apply(plan) => {
                 Fact::Applied(pod.uid, actuate::run(&plan, &pod.spec, &self.open[&pod.uid], cancelled))
+            }
+            Task::Probe => {
+                Fact::Probed(pod.uid, self.open[&pod.uid].try_map(|cgroup| cgroup.memory_usage()).ok())
             }
             Task::CancelPlan => unreachable!("it is never queued"),
             Task::Start { container, oom_score_adj } => {

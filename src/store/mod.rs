@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 
-use crate::model::{Event, Pod, Uid};
+use crate::model::{Catalog, Event, Pod, Uid};
 
 /// Step `n` takes a store from format `n` to `n + 1`. Only ever append to this.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
@@ -42,6 +42,8 @@ pub struct Batch<'a> {
     pub events: Vec<&'a Event>,
     /// Events with a lower sequence number are removed.
     pub oldest_event: u64,
+    /// `None` leaves it as it is.
+    pub catalog: Option<&'a Catalog>,
 }
 
 impl Store {
@@ -84,6 +86,10 @@ impl Store {
         self.records("SELECT record FROM events ORDER BY sequence")
     }
 
+    pub fn catalog(&self) -> Result<Catalog, Error> {
+        Ok(self.records("SELECT value FROM settings WHERE name = 'catalog'")?.pop().unwrap_or_default())
+    }
+
     pub fn commit(&self, batch: &Batch<'_>) -> Result<(), Error> {
         let sequence = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
         self.with(|db| {
@@ -106,6 +112,9 @@ impl Store {
             }
             db.prepare_cached("DELETE FROM events WHERE sequence < ?1")?
                 .execute([sequence(batch.oldest_event)])?;
+            if let Some(catalog) = batch.catalog {
+                db.execute("INSERT OR REPLACE INTO settings VALUES ('catalog', ?1)", [to_json(catalog)?])?;
+            }
             transaction.commit()
         })
     }

@@ -23,7 +23,7 @@ fn store_with_sample(path: &Path) -> Store {
     let (pods, events) = sample();
     let store = Store::open(path).unwrap();
     let pods = pods.iter().map(|pod| (pod.uid, Some(pod))).collect();
-    store.commit(&Batch { pods, events: events.iter().collect(), oldest_event: 0 }).unwrap();
+    store.commit(&Batch { pods, events: events.iter().collect(), ..Batch::default() }).unwrap();
     store
 }
 

@@ -2,8 +2,8 @@
 
 use super::{amounts, pod_level, resources};
 use crate::model::{
-    Amounts, ContainerSpec, Invalid, PerResource, PodDefinition, PodKey, PodSpec, ResizePolicy, Resources,
-    RestartPolicy, Role, Sizing, reject,
+    Amounts, ContainerSpec, Invalid, OtherResources, PerResource, PodDefinition, PodKey, PodSpec,
+    PreemptionPolicy, ResizePolicy, Resources, RestartPolicy, Role, Sizing, reject,
 };
 use crate::v1;
 
@@ -31,6 +31,9 @@ impl PodDefinition {
                 termination_grace_seconds: (spec.termination_grace_period_seconds)
                     .unwrap_or(PodSpec::default().termination_grace_seconds),
                 host_process: spec.host_process,
+                priority_class: Some(spec.priority_class_name).filter(|name| !name.is_empty()),
+                preemption_policy: preemption_policy(spec.preemption_policy)?,
+                attached: spec.attached,
             },
         })
     }
@@ -71,6 +74,9 @@ impl PodSpec {
             restart_policy: restart_policy.into(),
             termination_grace_period_seconds: Some(self.termination_grace_seconds),
             host_process: self.host_process,
+            priority_class_name: self.priority_class.clone().unwrap_or_default(),
+            preemption_policy: preemption_policy_to_wire(self.preemption_policy),
+            attached: self.attached,
         }
     }
 }
@@ -80,7 +86,24 @@ fn known<T: TryFrom<i32>>(field: &str, value: i32) -> Result<T, Invalid> {
     T::try_from(value).map_err(|_| Invalid(format!("{value} is not a known value of {field}")))
 }
 
-fn container_from_wire(container: v1::Container, init: bool) -> Result<(ContainerSpec, Resources), Invalid> {
+pub(super) fn preemption_policy(value: i32) -> Result<PreemptionPolicy, Invalid> {
+    Ok(match known("preemption_policy", value)? {
+        v1::PreemptionPolicy::Never => PreemptionPolicy::Never,
+        _ => PreemptionPolicy::PreemptLowerPriority,
+    })
+}
+
+pub(super) fn preemption_policy_to_wire(policy: PreemptionPolicy) -> i32 {
+    i32::from(match policy {
+        PreemptionPolicy::PreemptLowerPriority => v1::PreemptionPolicy::PreemptLowerPriority,
+        PreemptionPolicy::Never => v1::PreemptionPolicy::Never,
+    })
+}
+
+pub fn container_from_wire(
+    container: v1::Container,
+    init: bool,
+) -> Result<(ContainerSpec, Resources), Invalid> {
     let policy = |value| {
         Ok::<_, Invalid>(match known("a resize policy", value)? {
             v1::ResizePolicy::Unspecified | v1::ResizePolicy::NotRequired => ResizePolicy::NotRequired,
@@ -104,6 +127,10 @@ fn container_from_wire(container: v1::Container, init: bool) -> Result<(Containe
         env: container.env.into_iter().map(|variable| (variable.name, variable.value)).collect(),
         working_dir: Some(container.working_dir).filter(|dir| !dir.is_empty()),
         run_as_user: container.run_as_user,
+        other_resources: OtherResources {
+            requests: container.other_requests,
+            limits: container.other_limits,
+        },
         resize_policy: PerResource {
             cpu: policy(container.cpu_resize_policy)?,
             memory: policy(container.memory_resize_policy)?,
@@ -112,7 +139,7 @@ fn container_from_wire(container: v1::Container, init: bool) -> Result<(Containe
     Ok((spec, resources(container.resources)))
 }
 
-fn container_to_wire(container: ContainerSpec, resources: Resources) -> v1::Container {
+pub fn container_to_wire(container: ContainerSpec, resources: Resources) -> v1::Container {
     let policy = |policy| match policy {
         ResizePolicy::NotRequired => v1::ResizePolicy::NotRequired.into(),
         ResizePolicy::RestartContainer => v1::ResizePolicy::RestartContainer.into(),
@@ -129,5 +156,7 @@ fn container_to_wire(container: ContainerSpec, resources: Resources) -> v1::Cont
         cpu_resize_policy: policy(container.resize_policy.cpu),
         memory_resize_policy: policy(container.resize_policy.memory),
         sidecar: container.role == Role::Sidecar,
+        other_requests: container.other_resources.requests,
+        other_limits: container.other_resources.limits,
     }
 }

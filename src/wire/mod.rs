@@ -1,5 +1,6 @@
 //! Conversions between the model and protobuf that both ends of the API need.
 
+mod catalog;
 mod change;
 mod definition;
 
@@ -7,6 +8,8 @@ use jiff::Timestamp;
 
 use crate::model::{Amounts, PerResource, Resource, Resources};
 use crate::v1;
+
+pub use definition::{container_from_wire, container_to_wire};
 
 impl From<PerResource<Option<u64>>> for v1::ResourceList {
     fn from(list: PerResource<Option<u64>>) -> Self {

@@ -95,6 +95,14 @@ impl PodJson {
         &self.0["status"]["containerStatuses"][0]
     }
 
+    /// Of every container, init containers first.
+    pub fn statuses(&self) -> impl Iterator<Item = &Value> {
+        ["initContainerStatuses", "containerStatuses"]
+            .into_iter()
+            .filter_map(|key| self.0["status"][key].as_array())
+            .flatten()
+    }
+
     pub fn cgroup(&self) -> Cgroup {
         Cgroup(self.container()["cgroupPath"].as_str().unwrap().into())
     }

@@ -67,6 +67,11 @@ impl Daemon {
 
     pub fn stop(&mut self, with: Signal) -> ExitStatus {
         signal(self.pid(), with);
+        self.wait()
+    }
+
+    pub fn wait(&mut self) -> ExitStatus {
+        eventually("the daemon has exited", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap()
     }
 }

@@ -1,5 +1,7 @@
 mod bad_input;
+mod commands;
 mod grpc;
+mod kubernetes;
 mod memory;
 mod processes;
 mod resize;

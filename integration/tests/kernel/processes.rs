@@ -88,3 +88,26 @@ fn the_command_of_an_image_runs_only_when_asked() {
     assert_eq!((node.file("empty").exists(), node.file("hosted").exists()), (false, true));
     assert_eq!((node.pod("empty").phase(), node.pod("empty").cgroup().pids()), ("Running", vec![]));
 }
+
+#[test]
+fn the_oom_score_follows_the_memory_request() {
+    let parent = Cgroup::fresh();
+    parent.write("memory.max", "1000M");
+    let node = Node::start_in(&parent, "");
+    let pid = node.run("db --memory 100Mi -- sleep infinity").pid();
+    let score = || fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap();
+    assert_eq!(score(), "900\n");
+    node.ok("resize db --memory 250Mi");
+    assert_eq!(score(), "750\n");
+}
+
+#[test]
+fn a_start_that_hangs_does_not_hold_up_a_deletion() {
+    let node = Node::start();
+    let first = node.run("web --restart Always -- sleep infinity");
+    first.cgroup().write("cgroup.freeze", 1);
+    signal(first.pid(), nix::sys::signal::SIGKILL);
+    eventually("the next run is stuck", || first.cgroup().pids().iter().any(|&pid| pid != first.pid()));
+    node.ok("delete pod web --grace-period 1");
+    assert!(!first.cgroup().0.exists());
+}

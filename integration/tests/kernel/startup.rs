@@ -20,10 +20,17 @@ fn capacity_is_cut_down_by_limits_above_the_root() {
     outer.write("cgroup.subtree_control", "+cpu +memory");
     let inner = outer.make("inner");
     inner.write("cpu.max", "25000 50000");
-    let node = Node::start_in(&inner, "");
+    let mut node = Node::start_in(&inner, "");
     let status = &node.get("node")["items"][0]["status"];
     assert_eq!(status["capacity"], json!({"cpu": "500m", "memory": "500Mi"}));
     assert_eq!(status["allocatable"], json!({"cpu": "500m", "memory": "450Mi"}));
+
+    eventually("the root keeps pods out of the reserve", || {
+        node.root.read("memory.max") == (450 * MI).to_string()
+    });
+    node.daemon.stop(SIGTERM);
+    node.start_again();
+    assert_eq!(&node.get("node")["items"][0]["status"], status);
 
     assert_mentions(
         &Node::start_in(&outer, "--allocatable memory=1Gi").daemon.log(),

@@ -30,6 +30,7 @@ use crate::model::{Run, Uid};
 
 pub(super) use spawn::detach;
 
+pub(super) const KEEPER_NAME: &std::ffi::CStr = c"resizelet-keep";
 /// How long a new keeper waits for the daemon that started it.
 const FIRST_CONNECTION: Duration = Duration::from_secs(30);
 
@@ -56,7 +57,7 @@ pub fn run(state_dir: &Path) -> Result<(), Box<dyn Error>> {
     };
     nix::unistd::dup2_stderr(state_dir.keeper_log()?)?;
     // Its own name, and deaf to polite signals, so that stopping "resizelet" leaves it running.
-    nix::sys::prctl::set_name(c"resizelet-keep")?;
+    nix::sys::prctl::set_name(KEEPER_NAME)?;
     for ignored in [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP] {
         // SAFETY: ignoring a signal installs no handler.
         unsafe { signal(ignored, SigHandler::SigIgn) }?;

@@ -43,7 +43,7 @@ pub fn workload_ends(dir: &Path, owner: Option<u32>) -> io::Result<[File; 2]> {
 }
 
 impl Output {
-    pub fn open(dir: &Path, run: u32) -> io::Result<Self> {
+    pub fn open(dir: &Path, run: u32, attached: bool) -> io::Result<Self> {
         let open = |stream: Stream| {
             let pipe = File::options()
                 .read(true)
@@ -52,7 +52,10 @@ impl Output {
                 .open(dir.join(stream.name()))?;
             watch_readable(pipe.into())
         };
-        Ok(Self { pipes: [open(Stream::Stdout)?, open(Stream::Stderr)?], log: LogWriter::new(dir, run) })
+        Ok(Self {
+            pipes: [open(Stream::Stdout)?, open(Stream::Stderr)?],
+            log: LogWriter::new(dir, run, attached),
+        })
     }
 
     /// Copies for ever. Safe to cancel: what it has read, it has written.

@@ -18,6 +18,8 @@ const SIZE: usize = 2048;
 pub struct Record {
     pub run: Run,
     pub cgroup: PathBuf,
+    #[serde(default)]
+    pub attached: bool,
 }
 
 /// Sets aside the space for a container's record. A process must not start without it.

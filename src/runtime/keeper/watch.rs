@@ -36,7 +36,7 @@ pub async fn start(shared: Arc<Shared>, launch: Launch) {
         process: None,
         exit: None,
     };
-    let mut record = Record { run, cgroup: launch.cgroup.clone() };
+    let mut record = Record { run, cgroup: launch.cgroup.clone(), attached: launch.attached };
     let for_thread = Arc::clone(&shared);
     let started = spawn_blocking(move || begin(&for_thread, &launch)).await;
     match started.unwrap_or_else(|panic| Err(panic.to_string())) {
@@ -58,7 +58,7 @@ fn begin(shared: &Shared, launch: &Launch) -> Result<(ProcessId, Watched), Strin
         create_private_dir(&dir)?;
         record::reserve(&dir)?;
         let ends = workload_ends(&dir, launch.program.identity.as_ref().map(|who| who.uid))?;
-        io::Result::Ok((ends, Output::open(&dir, launch.number)?))
+        io::Result::Ok((ends, Output::open(&dir, launch.number, launch.attached)?))
     };
     let (ends, output) =
         prepare_files().map_err(|cause| format!("cannot prepare {}: {cause}", dir.display()))?;
@@ -96,7 +96,7 @@ pub fn take_over(shared: &Arc<Shared>, mut record: Record) -> Run {
         return record.run;
     };
     let dir = shared.state_dir.container(record.run.pod, &record.run.container);
-    let output = Output::open(&dir, record.run.number).inspect_err(
+    let output = Output::open(&dir, record.run.number, record.attached).inspect_err(
         |cause| tracing::error!(%cause, dir = %dir.display(), "cannot take over a run's output"),
     );
     let run = record.run.clone();

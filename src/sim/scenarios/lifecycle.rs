@@ -190,3 +190,43 @@ fn apply_changes_only_resources_labels_and_annotations() {
     }
     assert_eq!(sim.pod("p").generation, 1);
 }
+
+#[test]
+fn nothing_restarts_for_memory_that_is_still_held() {
+    let mut sim = restarting_on_memory();
+    sim.kernel.state().cgroup("p/c1").anonymous = 900 * MI;
+    for (target, size) in [("p/c1", "= 512Mi"), ("p/c0", "= 2Gi"), ("p/c0", "2 ="), ("p/c1", "2 =")] {
+        holds(sim.resize(target, size));
+    }
+    assert_eq!((sim.history.len(), sim.file("p/c0", CpuMax)), (0, "200000".into()));
+    assert_eq!((sim.resize("p/c1", "= 1Gi"), sim.history.len()), (Applied, 2));
+}
+
+#[test]
+fn a_dry_run_shows_the_very_plan_and_leaves_no_trace() {
+    let mut sim = Sim::new("");
+    sim.create(flexible("p", "1 1Gi"));
+    sim.exit("p", 0, 1);
+    sim.exit("p", 0, 1);
+    let (before, now) = (sim.pod("p"), sim.now);
+    let preview = sim.node.rehearse(|node| {
+        let uid = node
+            .resize(&key("p"), &crate::model::fixtures::change("", "2 512Mi"), Default::default(), now)
+            .unwrap();
+        node.preview(node.pod(uid).unwrap())
+    });
+    sim.settle();
+    // Still in its back-off, which a real resize would end.
+    assert_eq!((sim.pod("p"), sim.count_events(EventReason::ResizeStarted)), (before, 0));
+
+    sim.resize("p", "2 512Mi");
+    let name =
+        |write: &crate::node::Write| if write.level == crate::model::Level::Pod { "p" } else { "p/c0" };
+    let planned: Vec<_> = preview
+        .plan
+        .writes
+        .iter()
+        .map(|write| format!("{} {} {}", name(write), write.file, write.to))
+        .collect();
+    assert_eq!(sim.kernel.take_writes(), planned);
+}

@@ -155,3 +155,31 @@ fn an_increase_that_drift_has_turned_into_a_decrease_is_checked() {
     }
     holds(sim.resize("p", "= 1200Mi"));
 }
+
+#[test]
+fn a_held_decrease_is_withdrawn_once_more_is_asked_for_even_if_that_must_wait() {
+    for wanted in ["2 1500Mi", "= 1Ti", "2 800Mi"] {
+        let mut sim = using(600, 0);
+        sim.create(flexible("q", "7 -"));
+        holds(sim.resize("p", "= 512Mi"));
+        assert!(matches!(sim.resize("p", wanted), Outcome::NotAdmitted(_)));
+        sim.kernel.state().cgroup("p/c0").anonymous = 0;
+        sim.wait(60);
+        assert_eq!(
+            (sim.file("p/c0", MemoryMax), &sim.pod("p").in_progress, sim.node.charged().memory),
+            (mi(1024), &None, 1024 * MI),
+            "{wanted}"
+        );
+    }
+}
+
+#[test]
+fn cancel_takes_back_a_held_first_limit_and_keeps_what_landed() {
+    let mut sim = Sim::new("");
+    sim.create(definition("p", &["1/- 1Mi/-"]));
+    sim.kernel.state().cgroup("p/c0").anonymous = 600 * MI;
+    holds(sim.resize("p", "2/= =/512Mi"));
+    sim.node.cancel(&key("p"), Default::default(), sim.now).unwrap();
+    sim.settle();
+    assert_eq!((sim.outcome("p"), sim.pod("p").desired.containers[0]), (Applied, resources("2/- 1Mi/-")));
+}

@@ -1,7 +1,10 @@
 mod admission;
+mod catalog;
 mod lifecycle;
 mod memory;
+mod memory_qos;
 mod restart;
+mod upstream;
 mod writes;
 
 use super::{Sim, policy};

@@ -1,0 +1,172 @@
+//! The calls that create, resize and read pods.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::Status;
+
+use super::present;
+use super::service::{Service, mode};
+use crate::actuate;
+use crate::daemon::{Answer, Error, Host};
+use crate::model::{
+    Credentials, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition, PodKey, SizingChange, Uid,
+};
+use crate::node::{Effect, Expected, Origin, Refusal};
+use crate::v1;
+
+impl Service {
+    pub async fn create(
+        &self,
+        request: v1::CreatePodRequest,
+        creator: Credentials,
+    ) -> Result<v1::CreatePodResponse, Status> {
+        let definition = self.checked_definition(request.pod, creator).await?;
+        let origin = Origin {
+            uid: Uid::new_v4(),
+            creator,
+            request_id: Some(request.request_id).filter(|id| !id.is_empty()),
+        };
+        let answer = self.daemon.create(definition, origin, wait(request.wait)?).await;
+        let v1::ApplyPodResponse { verdict, pod, warnings, .. } = self.admission(answer).await?;
+        Ok(v1::CreatePodResponse { verdict, pod, warnings })
+    }
+
+    pub async fn apply(
+        &self,
+        request: v1::ApplyPodRequest,
+        creator: Credentials,
+    ) -> Result<v1::ApplyPodResponse, Status> {
+        let definition = self.checked_definition(request.pod, creator).await?;
+        let origin = Origin { uid: Uid::new_v4(), creator, request_id: None };
+        self.admission(
+            self.daemon
+                .apply(definition, origin, expected(request.preconditions)?, mode(request.dry_run))
+                .await,
+        )
+        .await
+    }
+
+    pub async fn resize(&self, request: v1::ResizePodRequest) -> Result<v1::ResizePodResponse, Status> {
+        let key = PodKey::new(&request.namespace, &request.name)?;
+        let change = SizingChange::from_wire(&request);
+        let answer = self.daemon.resize(
+            key,
+            change,
+            expected(request.preconditions)?,
+            wait(request.wait)?,
+            mode(request.dry_run),
+        );
+        self.resize_response(answer.await?).await
+    }
+
+    pub async fn cancel(&self, request: v1::CancelResizeRequest) -> Result<v1::CancelResizeResponse, Status> {
+        let answer = self
+            .daemon
+            .cancel(PodKey::new(&request.namespace, &request.name)?, expected(request.preconditions)?);
+        let v1::ResizePodResponse { verdict, pod, effect, .. } = self.resize_response(answer.await?).await?;
+        Ok(v1::CancelResizeResponse { verdict, pod, effect })
+    }
+
+    pub async fn get(&self, request: v1::GetPodRequest) -> Result<v1::GetPodResponse, Status> {
+        let key = PodKey::new(&request.namespace, &request.name)?;
+        let pod = self.daemon.read(move |node| node.find(&key).map(|pod| node.view(pod))).await??;
+        let mut shown = self.present(&pod);
+        if let Some(status) = shown.status.as_mut().filter(|_| request.with_usage) {
+            let read = move |host: &dyn Host| {
+                (0..pod.containers.len()).map(|index| host.usage(&pod, index).ok()).collect::<Vec<_>>()
+            };
+            let containers = status.init_container_statuses.iter_mut().chain(&mut status.container_statuses);
+            for (container, usage) in containers.zip(self.on_host(read).await?) {
+                container.usage = usage.map(present::usage);
+            }
+        }
+        Ok(v1::GetPodResponse { pod: Some(shown) })
+    }
+
+    pub fn present(&self, pod: &Pod) -> v1::Pod {
+        present::pod(pod, self.host.root())
+    }
+
+    /// Validates a definition and, if it is of a new pod, that the host could start it.
+    async fn checked_definition(
+        &self,
+        pod: Option<v1::Pod>,
+        creator: Credentials,
+    ) -> Result<PodDefinition, Status> {
+        let definition = PodDefinition::from_wire(pod.unwrap_or_default())?.validated()?;
+        let key = definition.key.clone();
+        if self.daemon.read(move |node| node.find(&key).is_ok()).await? {
+            return Ok(definition);
+        }
+        Ok(self.on_host(move |host| host.check(&definition, creator).map(|()| definition)).await??)
+    }
+
+    /// A new pod that does not fit is an outcome, not an error.
+    async fn admission(&self, answer: Result<Answer, Error>) -> Result<v1::ApplyPodResponse, Status> {
+        let answer = match answer {
+            Err(Error::Refused(Refusal::NoRoom(misfit))) => {
+                let verdict = Some(present::verdict(&Outcome::NotAdmitted(misfit)));
+                return Ok(v1::ApplyPodResponse {
+                    verdict,
+                    effect: present::effect(Effect::Unchanged),
+                    ..Default::default()
+                });
+            }
+            other => other?,
+        };
+        // The node's own policy was warned of at start-up.
+        let warnings = match answer.pod.policy().protection {
+            Some(protection) => self.on_host(move |host| host.warnings(protection)).await?,
+            None => Vec::new(),
+        };
+        let v1::ResizePodResponse { verdict, pod, effect, changes, plan, restarted } =
+            self.resize_response(answer).await?;
+        Ok(v1::ApplyPodResponse { verdict, pod, warnings, effect, changes, plan, restarted })
+    }
+
+    async fn resize_response(
+        &self,
+        Answer { pod, mut outcome, effect, changes, preview, restarted }: Answer,
+    ) -> Result<v1::ResizePodResponse, Status> {
+        let plan = preview.as_ref().map(|preview| present::plan(&pod, preview));
+        if let Some(mut preview) = preview.filter(|_| effect != Effect::Created) {
+            // A container that restarts takes its usage with it, out of the pod's too.
+            preview.plan.writes.retain(|write| match write.level {
+                Level::Pod => preview.restarts.is_empty(),
+                Level::Container(index) => !preview.restarts.contains(&index),
+            });
+            let pod = Arc::clone(&pod);
+            let foresee =
+                move |host: &dyn Host| actuate::foresee(&preview.plan, &pod.spec, &host.open_cgroups(&pod)?);
+            outcome = match self.on_host(foresee).await? {
+                Ok(holds) if holds.is_empty() => outcome,
+                Ok(holds) => Outcome::InProgress(Some(Obstacle::Held(holds))),
+                Err(error) => Outcome::InProgress(Some(Obstacle::Failed(error.to_string()))),
+            };
+        }
+        Ok(v1::ResizePodResponse {
+            verdict: Some(present::verdict(&outcome)),
+            pod: Some(self.present(&pod)),
+            effect: present::effect(effect),
+            changes: present::changes(&pod, &changes),
+            plan,
+            restarted,
+        })
+    }
+}
+
+pub fn expected(preconditions: Option<v1::Preconditions>) -> Result<Expected, Invalid> {
+    let v1::Preconditions { uid, generation } = preconditions.unwrap_or_default();
+    let uid =
+        uid.map(|uid| uid.parse().map_err(|_| Invalid(format!("{uid:?} is not a pod's uid")))).transpose()?;
+    Ok(Expected { uid, generation })
+}
+
+fn wait(wait: Option<prost_types::Duration>) -> Result<Option<Duration>, Invalid> {
+    let wait = wait
+        .map(Duration::try_from)
+        .transpose()
+        .map_err(|_| Invalid("the time to wait cannot be negative".to_owned()))?;
+    Ok(wait.filter(|wait| !wait.is_zero()))
+}

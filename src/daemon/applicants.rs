@@ -1,0 +1,56 @@
+//! New pods that wait for room. Nothing of them is stored, and they hold none.
+
+use std::cmp::Reverse;
+use std::time::Instant;
+
+use super::waiters::Goal;
+use super::{Change, Reply};
+use crate::model::{Amounts, Misfit, PodDefinition};
+use crate::node::{Origin, Refusal};
+
+pub struct Applicant {
+    pub definition: PodDefinition,
+    pub origin: Origin,
+    /// From then on, a lack of room is the answer.
+    pub until: Instant,
+    pub reply: Reply,
+}
+
+impl Applicant {
+    pub fn into_change(self) -> Change {
+        Box::new(move |node, _, now| {
+            let result = node.create(self.definition.clone(), self.origin.clone(), now);
+            let mut spec = self.definition.spec.clone();
+            let priority = node.catalog().resolve_priority(&mut spec).map_or(0, |()| spec.priority);
+            let charged = node.charged();
+            Box::new(move |stored, waiters| match (result, stored) {
+                (Ok(uid), Ok(())) => waiters.add(Goal::started(uid), self.reply),
+                (Err(Refusal::NoRoom(Misfit::Deferred(_))), Ok(())) if now.steady < self.until => {
+                    waiters.applicants.0.push((self, priority, charged));
+                }
+                (_, Err(error)) => drop(self.reply.send(Err(error))),
+                (Err(refusal), _) => drop(self.reply.send(Err(refusal.into()))),
+            })
+        })
+    }
+}
+
+/// Each with its priority, and what the node's pods held when it last did not fit.
+#[derive(Default)]
+pub struct Applicants(Vec<(Applicant, i32, Amounts)>);
+
+impl Applicants {
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.0.iter().map(|(applicant, ..)| applicant.until).min()
+    }
+
+    /// If there is any news for one, all are tried again, which keeps them in order.
+    pub fn take_due(&mut self, charged: Amounts, now: Instant) -> Vec<Change> {
+        self.0.retain(|(applicant, ..)| !applicant.reply.is_closed());
+        if self.0.iter().all(|(applicant, _, then)| *then == charged && now < applicant.until) {
+            return Vec::new();
+        }
+        self.0.sort_by_key(|&(_, priority, _)| Reverse(priority));
+        self.0.drain(..).map(|(applicant, ..)| applicant.into_change()).collect()
+    }
+}

@@ -1,0 +1,100 @@
+//! The three kinds of patch that `kubectl patch` takes.
+
+use serde_json::{Map, Value};
+
+use super::{Field, Yaml, documents, pod};
+use crate::model::{Invalid, PodDefinition, reject};
+
+pub enum Patch {
+    /// A strategic or a merge patch. Both merge named list items by name, and only `null` removes.
+    Merge(Map<String, Value>),
+    /// RFC 6902.
+    Operations(json_patch::Patch),
+}
+
+impl Patch {
+    /// `text` is JSON or YAML.
+    pub fn parse(text: &[u8], is_operations: bool) -> Result<Self, Invalid> {
+        let Ok([document]) = <[Yaml; 1]>::try_from(documents(text)?) else {
+            reject!("it must be one JSON or YAML document")
+        };
+        match (document.to_json(), is_operations) {
+            (Value::Object(fields), false) => Ok(Self::Merge(fields)),
+            (Value::Array(_), false) => reject!("it is a list of operations, which needs --type json"),
+            (operations @ Value::Array(_), true) => serde_json::from_value(operations)
+                .map(Self::Operations)
+                .map_err(|why| Invalid(format!("it is no JSON patch: {why}"))),
+            (_, true) => reject!(
+                "--type json takes a list, such as [{{\"op\": \"replace\", \"path\": ..., \"value\": ...}}]"
+            ),
+            (_, false) => reject!("it must be an object, such as {{\"spec\": {{\"containers\": [...]}}}}"),
+        }
+    }
+
+    /// Patches a Pod object, and reads the result. Also returns the fields that it ignored.
+    pub fn applied_to(&self, mut pod: Value) -> Result<(PodDefinition, Vec<String>), Invalid> {
+        match self {
+            Self::Merge(fields) => merge_object(&mut pod, fields)?,
+            Self::Operations(operations) => {
+                json_patch::patch(&mut pod, operations).map_err(|why| Invalid(why.to_string()))?
+            }
+        }
+        let mut ignored = Vec::new();
+        Ok((pod::read(&Field::root(&Yaml::from_json(&pod)), None, &mut ignored)?, ignored))
+    }
+}
+
+fn merge_object(target: &mut Value, patch: &Map<String, Value>) -> Result<(), Invalid> {
+    let mut fields = match target.take() {
+        Value::Object(fields) if patch.get("$patch").is_none_or(|directive| directive != "replace") => fields,
+        _ => Map::new(),
+    };
+    for (key, value) in patch.iter().filter(|(key, _)| !key.starts_with('$')) {
+        let slot = fields.entry(key).or_insert(Value::Null);
+        match value {
+            Value::Object(inner) if inner.get("$patch").is_some_and(|directive| directive == "delete") => {
+                *slot = Value::Null
+            }
+            Value::Object(inner) => merge_object(slot, inner)?,
+            Value::Array(items) if ["containers", "initContainers"].contains(&&**key) => {
+                merge_containers(slot, items)?
+            }
+            other => *slot = other.clone(),
+        }
+    }
+    for (key, order) in patch {
+        let list = key.strip_prefix("$setElementOrder/").and_then(|key| fields.get_mut(key)?.as_array_mut());
+        if let (Some(list), Some(order)) = (list, order.as_array()) {
+            let place = |item: &Value| order.iter().position(|entry| entry["name"] == item["name"]);
+            // An item that the order leaves out may be anywhere.
+            if !list.iter().filter_map(place).is_sorted() {
+                list.sort_by_key(place);
+            }
+        }
+    }
+    *target = fields.into();
+    Ok(())
+}
+
+fn merge_containers(target: &mut Value, patches: &[Value]) -> Result<(), Invalid> {
+    let mut list: Vec<Value> = target.as_array().cloned().unwrap_or_default();
+    for patch in patches {
+        let Some((fields, name)) = patch.as_object().zip(patch["name"].as_str()) else {
+            reject!("each container in a patch needs its name");
+        };
+        let Some(index) = list.iter().position(|container| container["name"] == name) else {
+            let names: Vec<&str> = list.iter().filter_map(|container| container["name"].as_str()).collect();
+            reject!(
+                "that list has no container {name:?}, and a resize cannot add one; it has: {}",
+                names.join(", ")
+            );
+        };
+        if patch["$patch"] == "delete" {
+            list.remove(index);
+        } else {
+            merge_object(&mut list[index], fields)?;
+        }
+    }
+    *target = list.into();
+    Ok(())
+}

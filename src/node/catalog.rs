@@ -1,0 +1,88 @@
+//! Requests about priority classes and namespaces.
+
+use std::collections::BTreeMap;
+
+use super::{Effect, Node, Now, Refusal};
+use crate::model::{Catalog, DEFAULT_NAMESPACE, Deletion, Invalid, Namespace, PodKey, PriorityClass, Uid};
+
+/// The catalog, with what it takes to store it and to undo changes to it.
+pub struct StoredCatalog {
+    pub current: Catalog,
+    saved: Catalog,
+}
+
+impl StoredCatalog {
+    pub fn new(stored: Catalog) -> Self {
+        Self { current: stored.clone(), saved: stored }
+    }
+
+    pub fn unsaved(&self) -> Option<&Catalog> {
+        (self.current != self.saved).then_some(&self.current)
+    }
+
+    pub fn mark_saved(&mut self) {
+        self.saved.clone_from(&self.current);
+    }
+
+    /// Only requests change it, so whatever is unsaved is theirs.
+    pub fn roll_back(&mut self) {
+        self.current.clone_from(&self.saved);
+    }
+}
+
+fn effect<T: PartialEq>(before: Option<T>, after: &T) -> Effect {
+    before
+        .map_or(Effect::Created, |before| if before == *after { Effect::Unchanged } else { Effect::Changed })
+}
+
+impl Node {
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog.current
+    }
+
+    /// The declared ones, those that hold a pod, and the default one.
+    pub fn namespaces(&self) -> BTreeMap<String, Namespace> {
+        let mut all = self.catalog().namespaces.clone();
+        for name in self.pods().map(|pod| &*pod.key.namespace).chain([DEFAULT_NAMESPACE]) {
+            all.entry(name.to_owned())
+                .or_insert_with(|| Namespace { name: name.to_owned(), ..Namespace::default() });
+        }
+        all
+    }
+
+    pub fn apply_priority_class(&mut self, class: &PriorityClass) -> Result<Effect, Refusal> {
+        Ok(effect(self.catalog.current.put_priority_class(class.clone())?, class))
+    }
+
+    pub fn delete_priority_class(&mut self, name: &str) -> Result<(), Refusal> {
+        let removed = self.catalog.current.remove_priority_class(name)?;
+        removed.map(drop).ok_or_else(|| Refusal::NoSuch("priority class", name.to_owned()))
+    }
+
+    pub fn apply_namespace(&mut self, namespace: &Namespace) -> Result<Effect, Refusal> {
+        namespace.check()?;
+        Ok(effect(
+            self.catalog.current.namespaces.insert(namespace.name.clone(), namespace.clone()),
+            namespace,
+        ))
+    }
+
+    /// Begins to delete every pod in it, and returns them.
+    pub fn delete_namespace(&mut self, name: &str, now: Now) -> Result<Vec<(PodKey, Uid)>, Refusal> {
+        Namespace { name: name.to_owned(), ..Namespace::default() }.check()?;
+        if name == DEFAULT_NAMESPACE {
+            return Err(Invalid(
+                "the default namespace cannot be deleted; delete its pods instead".to_owned(),
+            )
+            .into());
+        }
+        let pods: Vec<_> = self.pods().filter(|pod| pod.key.namespace == name).cloned().collect();
+        if self.catalog.current.namespaces.remove(name).is_none() && pods.is_empty() {
+            return Err(Refusal::NoSuch("namespace", name.to_owned()));
+        }
+        for pod in &pods {
+            self.mark_deleted(pod.uid, Deletion::after(pod.spec.termination_grace_seconds, now.wall));
+        }
+        Ok(pods.iter().map(|pod| (pod.key.clone(), pod.uid)).collect())
+    }
+}
