@@ -195,7 +195,7 @@ impl Daemon {
                 tracing::error!("{error}");
                 self.save_at = Some(now.steady + SAVE_RETRY);
             }
-        } else if !self.node.unsaved().is_empty() {
+        } else if !self.node.unsaved().is_empty() || self.node.unsaved_events().0.next().is_some() {
             self.save_at.get_or_insert(now.steady + LAZY_SAVE);
         }
 

@@ -15,6 +15,7 @@ mod pod;
 mod quantity;
 mod resources;
 mod run;
+mod settings;
 mod spec;
 mod totals;
 mod validate;
@@ -31,9 +32,10 @@ pub use level::{Level, PerLevel};
 pub use name::{DEFAULT_NAMESPACE, PodKey, Scope, check_key, closest};
 pub use outcome::{Hold, Misfit, Obstacle, Outcome, Shortfall};
 pub use pod::{ContainerState, ContainerStatus, Credentials, Deletion, InProgress, Pending, Phase, Pod, Uid};
-pub use quantity::{Quantity, approximate_bytes, parse_amounts, parse_duration, parse_pairs};
+pub use quantity::{Quantity, approximate_bytes};
 pub use resources::{Amounts, PerResource, Resource, Resources, Sizing};
 pub use run::{Exit, ExitReason, ProcessId, Run};
+pub use settings::{parse_amounts, parse_duration, parse_pairs};
 pub use spec::{
     ContainerSpec, OtherResources, PodDefinition, PodSpec, PreemptionPolicy, ResizePolicy, RestartPolicy,
     Role,

@@ -1,9 +1,8 @@
 //! Kubernetes quantities (`500m`, `1.5Gi`), parsed with exact integer arithmetic.
 
 use std::fmt;
-use std::time::Duration;
 
-use super::{Invalid, PerResource, Resource, reject};
+use super::{Invalid, Resource, reject};
 
 const MIB: u64 = 1 << 20;
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
@@ -178,40 +177,6 @@ pub fn approximate_bytes(bytes: u64) -> String {
     }
 }
 
-/// Parses `cpu=X,memory=Y`, where either may be left out.
-pub fn parse_pairs<T>(
-    text: &str,
-    parse: impl Fn(Resource, &str) -> Result<T, Invalid>,
-) -> Result<PerResource<Option<T>>, Invalid> {
-    let mut values = PerResource { cpu: None, memory: None };
-    for pair in text.split(',') {
-        let Some((name, value)) = pair.split_once('=') else {
-            reject!("{pair:?} is not of the form cpu=500m or memory=256Mi");
-        };
-        let resource = name.trim().parse()?;
-        if values[resource].replace(parse(resource, value)?).is_some() {
-            reject!("{resource} is given twice");
-        }
-    }
-    Ok(values)
-}
-
-/// Parses `cpu=8,memory=16Gi`.
-pub fn parse_amounts(text: &str) -> Result<PerResource<Option<u64>>, Invalid> {
-    parse_pairs(text, |resource, value| Ok(Quantity::parse(resource, value)?.amount))
-}
-
-/// Parses `30s` or `1h30m`. At most 100 years, so that it can be added to any instant.
-pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
-    let span = if text == "0" { Some(jiff::SignedDuration::ZERO) } else { text.parse().ok() };
-    match span.and_then(|span| Duration::try_from(span).ok()) {
-        Some(duration) => Ok(duration.min(Duration::from_hours(100 * 365 * 24))),
-        None => {
-            reject!("{text:?} is not a duration: write a number and a unit, such as 500ms, 30s, 5m or 1h30m")
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -296,20 +261,6 @@ mod tests {
         assert_eq!(approximate_bytes(64 * MIB), "64Mi");
         assert_eq!(approximate_bytes(64 * MIB + 1), "64.1Mi");
         assert_eq!(approximate_bytes(u64::MAX), "16Ei");
-    }
-
-    #[test]
-    fn pairs_name_each_resource_once() {
-        assert_eq!(parse_amounts("memory=1Mi"), Ok(PerResource { cpu: None, memory: Some(MIB) }));
-        for (text, cause) in [("cpu=1,cpu=2", "twice"), ("gpu=1", "unknown resource"), ("1", "form")] {
-            assert!(parse_amounts(text).unwrap_err().0.contains(cause), "{text}");
-        }
-    }
-
-    #[test]
-    fn a_duration_needs_its_unit() {
-        assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
-        assert!(parse_duration("30").is_err() && parse_duration("-1s").is_err());
     }
 
     proptest! {

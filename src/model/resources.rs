@@ -117,7 +117,7 @@ impl Resources {
 
     /// As Kubernetes writes it: `{"limits": {"cpu": "500m"}}`.
     pub fn to_json(self) -> Value {
-        let lists = [("requests", self.requests), ("limits", self.limits)].into_iter();
+        let lists = [("limits", self.limits), ("requests", self.requests)].into_iter();
         lists
             .filter(|(_, list)| *list != PerResource::default())
             .map(|(key, list)| (key, list.to_json()))

@@ -35,7 +35,7 @@ impl Node {
         }
     }
 
-    fn fit_desired(&self, pod: &Pod) -> Result<(), Misfit> {
+    pub(super) fn fit_desired(&self, pod: &Pod) -> Result<(), Misfit> {
         for (index, container) in pod.spec.containers.iter().enumerate() {
             if pod.containers[index].occupied
                 && container

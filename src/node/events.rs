@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde_json::json;
 
 use super::{Node, Now};
-use crate::model::{Event, EventReason, Pod, Role};
+use crate::model::{Event, EventReason, Pod, Resource, Role};
 
 /// The oldest event goes when there are more than this.
 const KEPT: usize = 1000;
@@ -75,8 +75,15 @@ impl Node {
     ) {
         let (what, sizing) = match reason {
             EventReason::ResizeStarted => ("started", &pod.desired),
-            EventReason::ResizeDeferred => ("deferred", &pod.desired),
-            EventReason::ResizeInfeasible => ("infeasible", &pod.desired),
+            EventReason::ResizeDeferred => match self
+                .fit_desired(pod)
+                .err()
+                .and_then(|misfit| Some(misfit.shortfalls().first()?.resource))
+            {
+                Some(Resource::Memory) => ("OutOfmemory", &pod.desired),
+                _ => ("OutOfcpu", &pod.desired),
+            },
+            EventReason::ResizeInfeasible => ("Infeasible", &pod.desired),
             EventReason::ResizeCompleted => ("completed", &pod.allocated),
             _ => ("error", &pod.allocated),
         };

@@ -7,6 +7,7 @@
 
 mod admission;
 mod catalog;
+mod ending;
 mod events;
 mod facts;
 mod ledger;
@@ -15,6 +16,7 @@ mod policy;
 mod preview;
 mod reconcile;
 mod requests;
+mod runs;
 mod stall;
 mod values;
 mod work;

@@ -73,11 +73,13 @@ pub fn signal(process: &ProcessId, number: i32) -> Result<(), String> {
 /// Moves a process into `cgroup`, where it will be killed with the container. So it refuses those
 /// that the machine or resizelet cannot do without, and those in another container under `root`.
 pub fn join(cgroup: &Dir, root: &Path, pid: i32, oom_score_adj: i32) -> Result<(), String> {
-    let process = Process::new(pid).ok().filter(|_| pid > 0);
-    let (process, stat) = process
-        .and_then(|process| process.stat().ok().map(|stat| (process, stat)))
-        .ok_or("there is no such process")?;
-    let is_ours = process.status().is_ok_and(|status| status.tgid.cast_unsigned() == std::process::id());
+    // A thread's id would move its whole process, so that is what is judged.
+    let look_up = || {
+        let process = Process::new(Process::new(pid)?.status()?.tgid)?;
+        ProcResult::Ok((process.stat()?, process))
+    };
+    let (stat, process) = look_up().map_err(|_| "there is no such process")?;
+    let (pid, is_ours) = (process.pid, process.pid.cast_unsigned() == std::process::id());
     if pid == 1
         || is_ours
         || stat.comm.as_bytes() == KEEPER_NAME.to_bytes()

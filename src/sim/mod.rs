@@ -66,6 +66,7 @@ pub struct Sim {
     open: HashMap<Uid, PodCgroups>,
     runs: BTreeMap<(Uid, usize), Run>,
     pods_made: u128,
+    boots: u32,
 }
 
 impl Sim {
@@ -77,7 +78,7 @@ impl Sim {
         let now = Now { wall: Timestamp::from_second(1_700_000_000).unwrap(), steady: Instant::now() };
         let kernel = Kernel::default();
         Self {
-            node: Node::restore(policy, "boot".into(), Stored::default(), now),
+            node: Node::restore(policy, "0".into(), Stored::default(), now),
             tiers: kernel.tiers(),
             kernel,
             now,
@@ -89,6 +90,7 @@ impl Sim {
             open: HashMap::new(),
             runs: BTreeMap::new(),
             pods_made: 0,
+            boots: 0,
         }
     }
 
@@ -167,27 +169,24 @@ impl Sim {
 
     /// A new daemon on the same kernel and keeper. The pods go through their stored form.
     pub fn restart(&mut self, policy: NodePolicy) {
-        self.restore(policy, "boot");
-    }
-
-    pub fn reboot(&mut self) {
-        self.kernel = Kernel::default();
-        self.runs.clear();
-        self.restore(*self.node.policy(), "next boot");
-    }
-
-    fn restore(&mut self, policy: NodePolicy, boot_id: &str) {
         let stored = serde_json::to_string(&self.node.pods().collect::<Vec<_>>()).unwrap();
         let stored = Stored {
             pods: serde_json::from_str(&stored).unwrap(),
             events: self.node.events().cloned().collect(),
             catalog: self.node.catalog().clone(),
         };
-        self.node = Node::restore(policy, boot_id.into(), stored, self.now);
+        self.node = Node::restore(policy, self.boots.to_string(), stored, self.now);
         self.tiers = self.kernel.tiers();
         self.queue.clear();
         self.node.handle(Fact::AllRuns(self.runs.values().cloned().collect()), self.now);
         self.settle();
+    }
+
+    pub fn reboot(&mut self) {
+        self.kernel = Kernel::default();
+        self.runs.clear();
+        self.boots += 1;
+        self.restart(*self.node.policy());
     }
 
     /// Carries out actions until there are none, checking the invariants after each.

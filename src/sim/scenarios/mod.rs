@@ -3,6 +3,7 @@ mod catalog;
 mod lifecycle;
 mod memory;
 mod memory_qos;
+mod random;
 mod restart;
 mod upstream;
 mod writes;

@@ -244,7 +244,7 @@ fn resize_events_carry_the_kubelets_json() {
         )
     };
     let error = r#"3,"error":"the pod requests 9 cpu, and the whole node has 8""#;
-    let expected = [("started", json(2, "2")), ("completed", json(2, "2")), ("infeasible", json(9, error))];
+    let expected = [("started", json(2, "2")), ("completed", json(2, "2")), ("Infeasible", json(9, error))];
     assert_eq!(
         messages,
         expected.map(|(what, json)| format!("Pod resize {what}: {json}")).iter().collect::<Vec<_>>()

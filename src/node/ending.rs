@@ -1,0 +1,70 @@
+//! What to do next for a pod that is deleted or has run its course.
+
+use std::time::Duration;
+
+use super::ledger::Save;
+use super::work::Job;
+use super::{Node, Now, Task};
+use crate::model::{Deletion, Pod, Role, Uid};
+
+impl Node {
+    /// Deletes a pod that ended longer ago than the retention.
+    fn expire(&mut self, uid: Uid, now: Now) {
+        let retention = self.policy.finished_pod_retention;
+        let Some((pod, work)) = self.pod_and_work(uid) else { return };
+        let Some(finished_at) = pod.finished_at.filter(|_| pod.deletion.is_none()) else { return };
+        let age = now.wall.duration_since(finished_at).try_into().unwrap_or_default();
+        let at = *work.expires_at.get_or_insert(now.steady + retention.saturating_sub(age));
+        if at <= now.steady {
+            self.mark_deleted(uid, Deletion::after(0, now.wall));
+        } else {
+            self.timers.insert((at, uid));
+        }
+    }
+
+    /// Stops the app containers together, then the sidecars from last to first, and then removes
+    /// the cgroups.
+    pub(super) fn wind_down(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        self.expire(uid, now);
+        self.ledger.edit(uid, Save::Later, |pod| (pod.pending, pod.in_progress) = (None, None));
+        let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
+        let mut tasks = Vec::new();
+        if let Some(Job::Applying { cancelled: cancelled @ false, .. }) = &mut work.job {
+            *cancelled = true;
+            tasks.push(Task::CancelPlan);
+        }
+        if !work.may_try(now.steady) {
+            return tasks;
+        }
+        // A start can hang, as in a frozen cgroup. Once the grace period is over, teardown kills it.
+        if work.is_starting() && !grace_left(&pod, now).is_zero() {
+            self.timers.insert((now.steady + grace_left(&pod, now), uid));
+            return tasks;
+        }
+        work.forget_starts();
+        let running = |role| pod.spec.indices_of(role).filter(|&index| pod.containers[index].is_running());
+        let mut next: Vec<usize> = running(Role::Init).chain(running(Role::App)).collect();
+        if next.is_empty() {
+            next.extend(running(Role::Sidecar).next_back());
+        }
+        let discard = pod.deletion.is_some();
+        if next.is_empty() && work.is_idle() && (discard || pod.finished_at.is_none()) {
+            work.job = Some(Job::TearingDown { discards: discard });
+            tasks.push(Task::TearDown { discard });
+        }
+        let why = if discard { "because the pod is deleted" } else { "because the pod has ended" };
+        tasks.extend(
+            next.into_iter().filter_map(|index| self.stop(uid, index, grace_left(&pod, now), why, now)),
+        );
+        tasks
+    }
+}
+
+/// A deleted pod's containers share one grace period.
+fn grace_left(pod: &Pod, now: Now) -> Duration {
+    let Some(deletion) = &pod.deletion else {
+        return Duration::from_secs(pod.spec.termination_grace_seconds.into());
+    };
+    let elapsed = now.wall.duration_since(deletion.at).try_into().unwrap_or_default();
+    Duration::from_secs(deletion.grace_seconds.into()).saturating_sub(elapsed)
+}
