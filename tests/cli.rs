@@ -26,7 +26,13 @@ const POD: &str =
 #[test]
 fn invalid_input_is_refused_before_the_daemon_is_called() {
     let second_is_bad = format!("{POD}---\n{}", POD.replace("command", "comand"));
+    let default_class = |name| {
+        format!(
+            "---\n{{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {{name: {name}}}, value: 1, globalDefault: true}}\n"
+        )
+    };
     for (arguments, file, cause) in [
+        ("apply -f file.yaml", &*["a", "b"].map(default_class).concat(), "global default already"),
         ("resize web --memory 128m", "", "did you mean 128Mi?"),
         ("resize web --memory 128", "", "did you mean 128Mi?"),
         ("resize web --memory 1GB", "", "did you mean 1Gi?"),

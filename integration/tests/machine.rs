@@ -1,4 +1,4 @@
-//! The three settings in which the daemon starts with no flags.
+//! The three settings in which the daemon starts with no flags, and the demo on a host without systemd.
 
 use nix::sys::signal::SIGKILL;
 use serde_json::json;
@@ -128,6 +128,20 @@ fn as_a_user_it_goes_through_the_users_manager() {
     assert_eq!(ctl.pod("web").pid(), web.pid());
     ctl.ok("delete pod web");
     shell("test -f /home/tester/.local/state/resizelet/state.db; loginctl disable-linger tester");
+}
+
+#[test]
+fn the_demo_runs_and_cleans_up_in_a_container() {
+    let _machine = Machine::take();
+    let container = Cgroup::fresh();
+    let said = shell(&format!(
+        "echo 0 >{}/cgroup.procs
+         exec unshare --mount --cgroup sh -ec 'umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; mount -t tmpfs none /run
+             /job/integration/run --programs /job/programs demo'",
+        container.path()
+    ));
+    assert_mentions(&said, &["That was the demo"]);
+    assert_eq!(shell(&format!("cd {} && ls -d */", container.path())), "resizelet-host/");
 }
 
 #[test]

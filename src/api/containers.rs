@@ -7,7 +7,7 @@ use tonic::Status;
 use super::pods::expected;
 use super::service::Service;
 use crate::cgroup::container_path;
-use crate::model::{Invalid, Level, Pod, PodKey};
+use crate::model::{Invalid, Level, Pod, PodKey, Role};
 use crate::node::{Node, Refusal};
 use crate::{v1, wire};
 
@@ -23,7 +23,10 @@ pub fn finder(
     let expected = expected(Some(v1::Preconditions { uid: reference.pod_uid, generation: None }))?;
     Ok(move |node: &Node| {
         let pod = node.expected(&key, expected)?;
-        let index = pod.spec.find_container(&reference.container).map_err(|why| why.within(&key))?;
+        let first_app = pod.spec.indices_of(Role::App).next().filter(|_| reference.container.is_empty());
+        let index = first_app
+            .map_or_else(|| pod.spec.find_container(&reference.container), Ok)
+            .map_err(|why| why.within(&key))?;
         Ok((pod, index))
     })
 }
@@ -69,7 +72,7 @@ impl Service {
             .process()
             .cloned()
             .ok_or_else(|| not_ready(&pod, index, "it has no process of resizelet's"))?;
-        self.on_host(move |host| host.signal(&process, request.signal))
+        self.on_host(move |host| host.signal(&process, request.signal, request.process_group))
             .await?
             .map_err(|why| not_ready(&pod, index, &why))?;
         Ok(v1::SignalContainerResponse {})

@@ -244,7 +244,8 @@ fn image_warnings(pod: &PodDefinition) -> Vec<String> {
         let consequence = match (pod.spec.host_process, container.command.is_empty()) {
             (true, true) => "it has no command, so it gets a process that only waits",
             (true, false) => "its command runs on this host",
-            (false, _) => {
+            (false, true) => "it is an empty cgroup, which exec and join can enter. To give it a process, create the pod with --host-process",
+            (false, false) => {
                 "its command is not run, and it is an empty cgroup, which exec and join can enter. To run it on this \
                  host, create the pod with --host-process"
             }

@@ -37,6 +37,9 @@ pub struct Arguments {
     /// Kill at once: the same as --grace-period 0
     #[arg(long)]
     force: bool,
+    /// The same as --grace-period 1
+    #[arg(long)]
+    now: bool,
     /// Count what does not exist as deleted
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", default_value = "false", hide_default_value = true, hide_possible_values = true, value_name = "BOOL")]
     ignore_not_found: bool,
@@ -63,7 +66,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
 
     // Pods go first, so that their namespace does not take them away unannounced. They go side by
     // side, so that their grace periods run together.
-    let grace = arguments.grace_period.or(arguments.force.then_some(0));
+    let grace = arguments.grace_period.or(arguments.force.then_some(0)).or(arguments.now.then_some(1));
     let (pods, others): (Vec<_>, Vec<_>) = doomed.into_iter().partition(|one| matches!(one, Doomed::Pod(..)));
     let mut exit = Exit::SUCCESS;
     for group in [pods, others] {

@@ -19,7 +19,7 @@ use crate::{v1, wire};
 pub struct ExecArguments {
     /// The pod
     name: String,
-    /// Needed if the pod has several containers
+    /// [default: the first]
     #[arg(short, long)]
     container: Option<String>,
     /// Taken for kubectl's sake: input and terminal are always passed on
@@ -39,7 +39,7 @@ pub struct JoinArguments {
     /// The process. It ends with the container; children that it has already stay outside
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     pid: i32,
-    /// Needed if the pod has several containers
+    /// [default: the first]
     #[arg(short, long)]
     container: Option<String>,
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Context;
 use crate::manifest::{self, Manifest, Object};
-use crate::model::{Invalid, reject};
+use crate::model::{Catalog, Invalid, reject};
 
 /// Far above any real manifest. It keeps a wrong path, such as a device, from filling the memory.
 const LARGEST_FILE: u64 = 16 << 20;
@@ -17,7 +17,7 @@ pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Inval
         reject!("name a manifest with -f");
     }
     let mut all = Vec::new();
-    let mut seen = BTreeSet::new();
+    let (mut seen, mut catalog) = (BTreeSet::new(), Catalog::default());
     for path in paths {
         for file in files_in(path)? {
             let mut read = || {
@@ -29,6 +29,9 @@ pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Inval
                     }
                     if !seen.insert((namespace, manifest.object.title())) {
                         reject!("{} is defined twice", manifest.object.title());
+                    }
+                    if let Object::PriorityClass(class) = &manifest.object {
+                        catalog.put_priority_class(class.clone())?;
                     }
                     all.push(manifest);
                 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::client::{self, Client};
-use super::output::{Columns, Format, complain, print, print_object, row};
+use super::output::{Columns, Format, complain, print, print_object, row, warn};
 use super::query::{Path, Selector};
 use super::target::{Kind, Target};
 use super::{Context, Exit, Failure, json, tables};
@@ -100,6 +100,12 @@ impl Listing<'_> {
     async fn list(&mut self, client: &mut Client) -> Result<(), Failure> {
         let items = self.fetch(client).await?;
         self.require_names(&items)?;
+        if let Some(path) = &self.arguments.sort_by
+            && !items.is_empty()
+            && items.iter().all(|item| path.find(&item.object).is_empty())
+        {
+            warn("no object has the field that --sort-by names");
+        }
         let items = self.choose(items);
         let kind = self.target.kind;
         match self.arguments.output.as_ref().filter(|format| !matches!(format, Format::Wide)) {

@@ -10,7 +10,7 @@ use crate::v1;
 pub struct Arguments {
     /// The pod
     name: String,
-    /// Needed if the pod has several containers
+    /// [default: the first]
     #[arg(short, long)]
     container: Option<String>,
     /// Keep printing until the container's process ends
@@ -32,12 +32,16 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     if let Some(lines) = arguments.tail.and_then(|lines| usize::try_from(lines).ok()) {
         let (mut stream, mut text) = (client.stream_logs(request.clone()).await?.into_inner(), Vec::new());
         while let Some(message) = stream.message().await? {
+            if message.gap {
+                text.clear();
+            }
             text.extend(message.chunks.into_iter().flat_map(|chunk| chunk.data));
+            let kept: usize =
+                text.split_inclusive(|&byte| byte == b'\n').rev().take(lines).map(<[u8]>::len).sum();
+            text.drain(..text.len() - kept);
             request.after = message.position;
         }
-        let kept: usize =
-            text.split_inclusive(|&byte| byte == b'\n').rev().take(lines).map(<[u8]>::len).sum();
-        write_now(io::stdout(), &text[text.len() - kept..]).map_err(write_failure)?;
+        write_now(io::stdout(), &text).map_err(write_failure)?;
     }
     request.follow = arguments.follow;
     let mut stream = client.stream_logs(request).await?.into_inner();
@@ -54,6 +58,6 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
 
 pub fn warn_of_gap(message: &v1::StreamLogsResponse) {
     if message.gap {
-        warn("some output is missing here, because the log is capped");
+        warn("some output is missing here, because the log is capped or was deleted");
     }
 }

@@ -57,11 +57,14 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     let patch = Patch::parse(&text, arguments.kind == "json").map_err(|why| why.within("the patch"))?;
 
     let mut client = context.connect().await?;
-    let mut attempts = 1..ATTEMPTS;
+    let (mut attempts, mut first_uid) = (1..ATTEMPTS, None);
     loop {
         let pod = get_pod(&mut client, &key, false).await?;
         let (change, discarded) = resize_of(&pod, &patch).map_err(|why| why.within(&key))?;
         let metadata = pod.metadata.unwrap_or_default();
+        if *first_uid.get_or_insert_with(|| metadata.uid.clone()) != metadata.uid {
+            return Err(Failure::other(format_args!("{key} was deleted, and another has taken its name")));
+        }
         let mut request = change.into_wire(&key.namespace, &key.name);
         request.preconditions =
             Some(v1::Preconditions { uid: Some(metadata.uid), generation: Some(metadata.generation) });
@@ -158,6 +161,7 @@ mod tests {
     fn what_a_resize_may_not_touch_is_refused() {
         for (text, is_operations, cause) in [
             ("spec: {containers: [{name: c9}]}", false, "no container \"c9\""),
+            ("containers: [{name: c0}]", false, "under spec"),
             ("spec: {containers: [{resources: {}}]}", false, "needs its name"),
             ("spec: {containers: [{name: c0, $patch: delete}]}", false, "list of containers cannot change"),
             (

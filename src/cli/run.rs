@@ -1,7 +1,7 @@
 //! `resizectl run`.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::User;
 use tokio_stream::StreamExt;
@@ -23,7 +23,7 @@ use crate::v1;
 pub struct Arguments {
     /// A name for the pod and its container
     name: String,
-    /// Deferred resizes of a higher priority are tried first
+    /// Deferred resizes of a higher priority are tried first; 0 takes the default class, if there is one
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
     #[arg(short, long, value_name = "K=V,..", value_delimiter = ',', value_parser = key_and_value)]
@@ -90,12 +90,14 @@ async fn run_attached(context: &Context, arguments: Arguments) -> Result<Exit, F
     if !matches!(arguments.restart, Restart::Never) {
         reject!("--attach follows one run of the command, so it cannot go with --restart");
     }
-    let remove = arguments.rm;
+    let (remove, deadline) = (arguments.rm, arguments.wait.map(|wait| Instant::now() + wait));
     let request = request(context, arguments)?;
     let client = context.connect().await?;
     let mut signals = attach::catch_signals()?;
     let create = || {
-        let (mut client, request) = (client.clone(), request.clone());
+        let wait =
+            deadline.and_then(|deadline| deadline.saturating_duration_since(Instant::now()).try_into().ok());
+        let (mut client, request) = (client.clone(), v1::CreatePodRequest { wait, ..request.clone() });
         async move { client.create_pod(request).await }
     };
     // Dropping the call withdraws a pod that still waits for room.

@@ -170,6 +170,11 @@ fn judge(pod: &v1::Pod, goal: &Goal) -> Result<bool, Failure> {
             state_of(&view)
         )));
     }
+    if matches!(goal, Goal::Resized)
+        && view.status.resize.as_ref().is_some_and(|verdict| verdict.outcome() == v1::Outcome::Infeasible)
+    {
+        return Err(Failure::other(format_args!("pod/{}: {}", view.metadata.name, state_of(&view))));
+    }
     Ok(is_met)
 }
 

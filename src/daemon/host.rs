@@ -25,7 +25,7 @@ pub trait Host: Send + Sync {
     fn is_occupied(&self, pod: &Pod, container: usize) -> bool;
     fn log_dir(&self, pod: &Pod, container: usize) -> PathBuf;
     fn join(&self, pod: &Pod, container: usize, pid: i32, oom_score_adj: i32) -> Result<(), String>;
-    fn signal(&self, process: &ProcessId, signal: i32) -> Result<(), String>;
+    fn signal(&self, process: &ProcessId, signal: i32, group: bool) -> Result<(), String>;
     fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), cgroup::Error>;
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error>;
     /// Unlike `ensure_cgroups`, it makes none.
@@ -98,8 +98,8 @@ impl Host for LinuxHost {
         runtime::join(&cgroup, self.root(), pid, oom_score_adj)
     }
 
-    fn signal(&self, process: &ProcessId, signal: i32) -> Result<(), String> {
-        runtime::signal(process, signal)
+    fn signal(&self, process: &ProcessId, signal: i32, group: bool) -> Result<(), String> {
+        runtime::signal(process, signal, group)
     }
 
     fn warnings(&self, protection: Protection) -> Vec<String> {

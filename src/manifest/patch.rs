@@ -19,6 +19,9 @@ impl Patch {
             reject!("it must be one JSON or YAML document")
         };
         match (document.to_json(), is_operations) {
+            (Value::Object(fields), false) if fields.contains_key("containers") => {
+                reject!("containers belong under spec")
+            }
             (Value::Object(fields), false) => Ok(Self::Merge(fields)),
             (Value::Array(_), false) => reject!("it is a list of operations, which needs --type json"),
             (operations @ Value::Array(_), true) => serde_json::from_value(operations)

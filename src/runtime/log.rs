@@ -168,7 +168,12 @@ impl LogReader {
 
             self.position.offset +=
                 self.file.as_ref().map_or(Ok(0), |file| read_records(file, offset, &mut batch))?;
-            let Some(next) = next.filter(|_| self.position.offset == offset) else { return Ok(batch) };
+            let is_dry = self.position.offset == offset;
+            let Some(next) = next.filter(|_| is_dry) else {
+                // The pod was deleted, and with it whatever followed this full segment.
+                batch.gap |= is_dry && offset >= SEGMENT_BYTES && !self.dir.exists();
+                return Ok(batch);
+            };
             batch.gap |= self.file.take().is_none() || next > segment + 1;
             remove_segment(&self.dir, run, next.checked_sub(SEGMENTS).filter(|_| self.release));
             self.position = LogPosition { run, segment: next, offset: 0 };
@@ -251,6 +256,22 @@ mod tests {
                 read_all(&mut LogReader::new(dir.path().into(), reader.position, false)),
                 (b"more".to_vec(), false)
             );
+        }
+    }
+
+    #[test]
+    fn a_reader_is_told_if_the_log_is_deleted_ahead_of_it() {
+        for (mebibytes, gap) in [(4, false), (7, true)] {
+            let dir = tempfile::tempdir().unwrap();
+            let mut log = LogWriter::new(dir.path(), 1, true);
+            (0..mebibytes * 64)
+                .for_each(|_| log.append(Stream::Stdout, &[b'x'; 16 << 10], Timestamp::UNIX_EPOCH));
+            let mut reader =
+                LogReader::new(dir.path().into(), LogPosition { run: 1, ..Default::default() }, true);
+            reader.read().unwrap();
+            drop(dir);
+            read_all(&mut reader);
+            assert_eq!(reader.read().unwrap().gap, gap);
         }
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::ProcResult;
 use procfs::process::{Process, StatFlags};
-use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
 
 use super::keeper::KEEPER_NAME;
 use crate::cgroup::{self, Dir, Mount};
@@ -63,11 +63,15 @@ pub fn stop(cgroup: &Dir, main: Option<&ProcessId>, grace: Duration) -> Result<(
     cgroup.kill()
 }
 
-/// The error is for a person.
-pub fn signal(process: &ProcessId, number: i32) -> Result<(), String> {
+/// With `group`, also its children: each workload leads a process group. The error is for a person.
+pub fn signal(process: &ProcessId, number: i32, group: bool) -> Result<(), String> {
     let signal = Signal::from_named_raw(number).ok_or_else(|| format!("{number} is not a signal"))?;
     let handle = open(process).ok_or("its process has exited")?;
-    pidfd_send_signal(handle, signal).map_err(|cause| format!("cannot signal its process: {cause}"))
+    let sent = match Pid::from_raw(process.pid).filter(|_| group) {
+        Some(leader) => kill_process_group(leader, signal),
+        None => pidfd_send_signal(handle, signal),
+    };
+    sent.map_err(|cause| format!("cannot signal its process: {cause}"))
 }
 
 /// Moves a process into `cgroup`, where it will be killed with the container. So it refuses those

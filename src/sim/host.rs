@@ -56,7 +56,7 @@ impl Host for FakeHost {
         Err("this machine has no processes".into())
     }
 
-    fn signal(&self, _: &ProcessId, _: i32) -> Result<(), String> {
+    fn signal(&self, _: &ProcessId, _: i32, _: bool) -> Result<(), String> {
         Err("this machine has no processes".into())
     }
 

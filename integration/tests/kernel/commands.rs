@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 
-use nix::sys::signal::{SIGKILL, SIGTERM};
+use nix::sys::signal::{SIGINT, SIGKILL, SIGTERM};
 use serde_json::json;
 
 use crate::harness::*;
@@ -177,4 +177,23 @@ fn attach_passes_on_signals_and_every_byte_even_over_a_daemons_death() {
         &["OOMKilled"],
     );
     assert_eq!(node.ok("get pods -o name"), "pod/big\n");
+}
+
+#[test]
+fn an_attached_job_ends_as_it_would_in_a_terminal_or_a_pipe() {
+    let node = Node::start();
+    let mut job =
+        spawn(&node, "run job --attach --rm -- bash -c 'sh -c \"echo up; exec sleep infinity\"; echo after'");
+    read_until(&mut BufReader::new(job.stdout.as_mut().unwrap()), "up");
+    signal(job.id().cast_signed(), SIGINT);
+    assert_eq!(job.wait().unwrap().code(), Some(130));
+
+    for (ignores, code) in [("", 141), ("trap \"\" PIPE;", 143)] {
+        let mut job = spawn(
+            &node,
+            &format!("run job --attach --rm -- sh -c '{ignores} while :; do echo line; sleep 0.1; done'"),
+        );
+        read_until(&mut BufReader::new(job.stdout.take().unwrap()), "line");
+        assert_eq!(job.wait().unwrap().code(), Some(code));
+    }
 }
