@@ -161,10 +161,13 @@ pub fn read(
         .map_err(|why| name.error(why))?;
 
     let (spec, sizing) = Reader { ignored }.spec(&top.require("spec")?)?;
+    let mut annotations = metadata.read("annotations", Field::text_map)?.unwrap_or_default();
+    // kubectl's own copy of the manifest, which it adds to what it applies.
+    annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
     Ok(PodDefinition {
         key,
         labels: metadata.read("labels", Field::text_map)?.unwrap_or_default(),
-        annotations: metadata.read("annotations", Field::text_map)?.unwrap_or_default(),
+        annotations,
         spec,
         sizing,
     })

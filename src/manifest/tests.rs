@@ -169,7 +169,7 @@ fn every_kind_reads_back_from_its_own_output() {
 #[test]
 fn what_a_cluster_adds_to_a_pod_changes_nothing() {
     let from_cluster = WEB
-        .replace("  name: web\n", "  name: web\n  uid: 1f\n  resourceVersion: \"7\"\n  creationTimestamp: 2026-01-02T03:04:05Z\n  managedFields: [{manager: x}]\n")
+        .replace("  name: web\n", "  name: web\n  annotations: {kubectl.kubernetes.io/last-applied-configuration: x}\n  uid: 1f\n  resourceVersion: \"7\"\n  creationTimestamp: 2026-01-02T03:04:05Z\n  managedFields: [{manager: x}]\n")
         .replace("spec:\n", "status: {phase: Running, podIP: 10.0.0.1}\nspec:\n  dnsPolicy: ClusterFirst\n  priority: 0\n  preemptionPolicy: PreemptLowerPriority\n");
     let PodManifest { definition, ignored } = pod(from_cluster.as_bytes());
     assert_eq!((definition, ignored), (pod(WEB.as_bytes()).definition, vec!["spec.dnsPolicy".to_owned()]));
