@@ -11,7 +11,6 @@ impl Root {
     pub fn capacity(&self) -> Result<Amounts, SetupError> {
         let mut capacity = Amounts { cpu: online_cpus()? * 1000, memory: Meminfo::current()?.mem_total };
         let ancestors: Vec<Dir> = self.dir().ancestors().collect();
-        let own_limit = self.take_memory_limit()?;
         for dir in ancestors.iter().chain([self.dir()]) {
             // The top of the hierarchy has no limit files, and cpuset may not be enabled.
             let limit = |file| Ok::<_, Error>(optional(dir.read(file))?.and_then(Value::number));
@@ -19,24 +18,11 @@ impl Root {
             let by_cpuset =
                 optional(dir.read_with("cpuset.cpus.effective", parse::cpu_count))?.map(|cpus| cpus * 1000);
             capacity.cpu = by_quota.into_iter().chain(by_cpuset).fold(capacity.cpu, u64::min);
-            if !(own_limit && dir.path() == self.path()) {
+            if !(self.owns_memory_limit() && dir.path() == self.path()) {
                 capacity.memory = limit(File::MemoryMax)?.into_iter().fold(capacity.memory, u64::min);
             }
         }
         Ok(capacity)
-    }
-
-    /// Whether the root's `memory.max` is ours to set. It is if it had none when we first came, and
-    /// a mark on the cgroup remembers that. Otherwise it is the operator's, and bounds the capacity.
-    pub fn take_memory_limit(&self) -> Result<bool, Error> {
-        const MARK: &str = "user.resizelet.sets-memory-max";
-        if self.dir().attribute(MARK).is_none() {
-            if self.dir().read(File::MemoryMax)? != Value::Max {
-                return Ok(false);
-            }
-            self.dir().set_attribute(MARK, b"1")?;
-        }
-        Ok(true)
     }
 
     /// The ancestors whose `file` (`memory.min` or `memory.low`) is zero, and so cancels that

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::{Flock, FlockArg, OFlag};
 
-use super::{Dir, Error, optional};
-use crate::model::{PerLevel, Pod, QosClass, Uid};
+use super::{Cgroup, Dir, Error, optional};
+use crate::model::{self, PerLevel, Pod, QosClass, Uid, Value};
 
 const BURSTABLE: &str = "burstable";
 const BEST_EFFORT: &str = "besteffort";
@@ -96,6 +96,7 @@ fn pod_name(uid: Uid) -> String {
 #[derive(Debug)]
 pub struct Root {
     dir: Dir,
+    owns_memory_limit: bool,
     _lock: Flock<File>,
 }
 
@@ -123,14 +124,21 @@ impl Root {
         };
         require_controllers(&dir)?;
         let lock = lock(&dir, FlockArg::LockExclusiveNonblock)?;
-        let root = Self { dir, _lock: lock };
+        let mut root = Self { dir, owns_memory_limit: false, _lock: lock };
         refuse_roots_below(&root.dir)?;
         root.mark_owner(state_dir)?;
         pass_controllers_on(&root.dir)?;
         for tier in [BURSTABLE, BEST_EFFORT] {
             root.dir.ensure_child(tier)?.enable_controllers()?;
         }
+        root.owns_memory_limit = take_memory_limit(&root.dir)?;
         Ok(root)
+    }
+
+    /// Whether the root's `memory.max` is ours to set. Otherwise it is the operator's, and bounds
+    /// the capacity.
+    pub fn owns_memory_limit(&self) -> bool {
+        self.owns_memory_limit
     }
 
     fn mark_owner(&self, state_dir: &Path) -> Result<(), SetupError> {
@@ -195,6 +203,18 @@ fn create(path: &Path) -> Result<Dir, SetupError> {
     require_controllers(&parent)?;
     pass_controllers_on(&parent)?;
     Ok(parent.ensure_child(&path.file_name().unwrap_or_default().to_string_lossy())?)
+}
+
+/// The limit is ours if the root had none when we first came. A mark on the cgroup remembers that.
+fn take_memory_limit(root: &Dir) -> Result<bool, Error> {
+    const MARK: &str = "user.resizelet.sets-memory-max";
+    if root.attribute(MARK).is_none() {
+        if root.read(model::File::MemoryMax)? != Value::Max {
+            return Ok(false);
+        }
+        root.set_attribute(MARK, b"1")?;
+    }
+    Ok(true)
 }
 
 fn require_controllers(dir: &Dir) -> Result<(), SetupError> {

@@ -7,8 +7,7 @@ use crate::model::{ContainerSpec, PerResource, PodDefinition, Resource, Resource
 pub fn pod_to_json(pod: &PodDefinition) -> Value {
     let spec = &pod.spec;
     let containers = |init: bool| {
-        let all = spec.containers.iter().zip(&pod.sizing.containers);
-        all.filter(|(container, _)| (container.role != Role::App) == init)
+        spec.listed(&pod.sizing, init)
             .map(|(container, resources)| container_to_json(container, resources))
             .collect::<Value>()
     };

@@ -115,6 +115,19 @@ impl PodSpec {
         (0..self.containers.len()).filter(move |&index| self.containers[index].role == role)
     }
 
+    /// One of a manifest's two lists, each container with its resources: `initContainers`, which
+    /// has the sidecars too, or `containers`.
+    pub fn listed<'a>(
+        &'a self,
+        sizing: &'a Sizing,
+        init: bool,
+    ) -> impl Iterator<Item = (&'a ContainerSpec, &'a Resources)> {
+        self.containers
+            .iter()
+            .zip(&sizing.containers)
+            .filter(move |(container, _)| (container.role != Role::App) == init)
+    }
+
     /// Finds a container by name. An empty name means the only app container.
     pub fn find_container(&self, name: &str) -> Result<usize, Invalid> {
         let found = if name.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde_json::json;
 
 use super::{Node, Now};
-use crate::model::{Event, EventReason, Pod, Resource, Role};
+use crate::model::{Event, EventReason, Pod, Resource};
 
 /// The oldest event goes when there are more than this.
 const KEPT: usize = 1000;
@@ -89,13 +89,9 @@ impl Node {
         };
         let mut summary = json!({});
         for (key, init) in [("initContainers", true), ("containers", false)] {
-            let chosen = pod
-                .spec
-                .containers
-                .iter()
-                .zip(&sizing.containers)
-                .filter(|(container, _)| (container.role != Role::App) == init);
-            let list: Vec<_> = chosen.map(|(container, resources)| json!({"name": container.name, "resources": resources.to_json()})).collect();
+            let list: Vec<_> = (pod.spec.listed(sizing, init))
+                .map(|(container, own)| json!({"name": container.name, "resources": own.to_json()}))
+                .collect();
             if !list.is_empty() {
                 summary[key] = list.into();
             }

@@ -1,5 +1,6 @@
 //! From a config to a daemon that is ready to serve.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::fs::File;
 use std::path::Path;
@@ -46,11 +47,12 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     let root = Root::claim(&placement.root, state_dir.path())?;
     let policy = policy(config, &root)?;
     store.set_setting(ROOT_SETTING, &root.path().to_string_lossy())?;
-    for (_, stray) in root.pods()?.iter().filter(|(uid, _)| pods.iter().all(|pod| pod.uid != *uid)) {
+    let known: HashSet<_> = pods.iter().map(|pod| pod.uid).collect();
+    for (_, stray) in root.pods()?.iter().filter(|(uid, _)| !known.contains(uid)) {
         tracing::warn!(cgroup = %stray.path().display(), "leaving alone a pod that the store does not know, and not counting its room; to end it, write 1 to its cgroup.kill and remove it");
     }
 
-    if root.take_memory_limit()? {
+    if root.owns_memory_limit() {
         limit_root(&root, config.root_memory_limit(&policy))?;
     }
     runtime::raise_descriptor_limit()?;

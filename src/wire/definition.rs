@@ -55,8 +55,7 @@ impl PodDefinition {
 impl PodSpec {
     pub fn to_wire(&self, sizing: &Sizing) -> v1::PodSpec {
         let containers = |init: bool| {
-            let all = self.containers.iter().zip(&sizing.containers);
-            all.filter(|(container, _)| (container.role != Role::App) == init)
+            self.listed(sizing, init)
                 .map(|(container, resources)| container_to_wire(container.clone(), *resources))
                 .collect()
         };
