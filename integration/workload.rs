@@ -1,10 +1,20 @@
-//! Processes for the demo and the real-kernel tests to resize.
+//! Processes for the demo, the real-kernel tests and the benchmarks to resize.
 
+use std::fs::File;
 use std::hint::black_box;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
+use memmap2::{Advice, Mmap, MmapMut};
 use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
+
+const MI: usize = 1 << 20;
+const PAGE: usize = 4096;
 
 #[derive(Parser)]
 enum Workload {
@@ -12,20 +22,88 @@ enum Workload {
     Spin,
     /// Fill anonymous memory, and free it on SIGUSR1
     Hold { mebibytes: usize },
+    /// Wait for SIGUSR1, then fill anonymous memory. Each further signal frees or fills it again
+    Leap { mebibytes: usize },
+    /// In each period, fill anonymous memory, keep it for a time and free it
+    Swing { mebibytes: usize, period_millis: u64, keep_millis: u64 },
+    /// Take another mebibyte of anonymous memory at each interval, without end
+    Climb { interval_millis: u64 },
+    /// Read a file from start to end, again and again
+    StreamReads { file: PathBuf },
+    /// Write a file from start to end, again and again
+    StreamWrites { file: PathBuf, mebibytes: usize },
+    /// Read a file's pages in no order, without end
+    RandomReads {
+        file: PathBuf,
+        /// Through a mapping rather than by system calls
+        #[arg(long)]
+        mapped: bool,
+    },
 }
 
-fn main() -> std::io::Result<()> {
+fn main() -> io::Result<()> {
     match Workload::parse() {
         Workload::Spin => loop {
             black_box(());
         },
         Workload::Hold { mebibytes } => {
             let mut signals = Signals::new([SIGUSR1])?;
-            let mut memory = black_box(vec![1_u8; mebibytes << 20]);
+            let mut memory = Some(fill(mebibytes)?);
+            signals.forever().for_each(|_| drop(memory.take()));
+            Ok(())
+        }
+        Workload::Leap { mebibytes } => {
+            let (mut signals, mut memory) = (Signals::new([SIGUSR1])?, None);
+            writeln!(io::stdout(), "ready")?;
             for _ in signals.forever() {
-                drop(black_box(std::mem::take(&mut memory)));
+                memory = if memory.is_some() { None } else { Some(fill(mebibytes)?) };
             }
             Ok(())
+        }
+        Workload::Swing { mebibytes, period_millis, keep_millis } => loop {
+            let (began, memory) = (Instant::now(), fill(mebibytes)?);
+            sleep(Duration::from_millis(keep_millis));
+            drop(memory);
+            sleep(Duration::from_millis(period_millis).saturating_sub(began.elapsed()));
+        },
+        Workload::Climb { interval_millis } => loop {
+            std::mem::forget(fill(1)?);
+            sleep(Duration::from_millis(interval_millis));
+        },
+        Workload::StreamReads { file } => {
+            let (mut file, mut buffer) = (File::open(file)?, vec![0; MI / 8]);
+            loop {
+                if file.read(&mut buffer)? == 0 {
+                    file.rewind()?;
+                }
+            }
+        }
+        Workload::StreamWrites { file, mebibytes } => {
+            let (file, buffer) = (File::create(file)?, vec![1; MI]);
+            (0..mebibytes).cycle().try_for_each(|index| file.write_all_at(&buffer, (index * MI) as u64))
+        }
+        Workload::RandomReads { file, mapped } => read_at_random(&File::open(file)?, mapped),
+    }
+}
+
+/// Straight from the kernel, so that dropping it really frees it.
+fn fill(mebibytes: usize) -> io::Result<MmapMut> {
+    let mut memory = MmapMut::map_anon(mebibytes * MI)?;
+    memory.iter_mut().step_by(PAGE).for_each(|byte| *byte = 1);
+    Ok(black_box(memory))
+}
+
+fn read_at_random(file: &File, mapped: bool) -> io::Result<()> {
+    // SAFETY: nothing changes the file while it is read.
+    let mapping = unsafe { Mmap::map(file) }?;
+    mapping.advise(Advice::Random)?;
+    let (mut random, mut buffer) = (fastrand::Rng::with_seed(1), [0; PAGE]);
+    loop {
+        let offset = random.usize(..mapping.len() / PAGE) * PAGE;
+        if mapped {
+            black_box(mapping[offset]);
+        } else {
+            file.read_exact_at(&mut buffer, offset as u64)?;
         }
     }
 }

@@ -8,6 +8,8 @@ mod api;
 mod cgroup;
 mod cli;
 mod daemon;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod manifest;
 mod model;
 mod node;

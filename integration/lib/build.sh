@@ -20,7 +20,8 @@ check_source() {
   need_component clippy clippy
   step "Checking format and lints"
   cargo fmt --check
-  shellcheck --external-sources .ci/run integration/{run,demo,bench,sandbox} integration/lib/*.sh
+  rustfmt --check integration/fuzz/main.rs
+  shellcheck --external-sources .ci/run integration/{run,demo,bench,sandbox,power-cut} integration/{lib,shrink}/*.sh integration/shrink/bench
   cargo clippy --locked --all-targets -- -D warnings
   cargo clippy --locked --test integration -- -D warnings
   step "Running the unit, gRPC and command-line tests"

@@ -4,7 +4,7 @@
 # Starts it with the given flags, and points resizectl at it. The sandbox ends it.
 start_daemon() {
   export RESIZELET_SOCKET=$TMPDIR/resizelet.sock
-  resizelet --config /dev/null --socket "$RESIZELET_SOCKET" --state-dir "$TMPDIR/state" \
+  resizelet --config "${daemon_config:-/dev/null}" --socket "$RESIZELET_SOCKET" --state-dir "$TMPDIR/state" \
     --cgroup-root "${RESIZELET_TEST_CGROUP:?start this through integration/run}/pods" "$@" 2>"$TMPDIR/daemon.log" &
   daemon_pid=$!
   wait_until daemon_is_ready

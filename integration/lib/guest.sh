@@ -3,7 +3,6 @@
 
 GUEST_SUITE=trixie
 GUEST_PACKAGES=linux-image-cloud-amd64,systemd,systemd-sysv,udev,kmod,dbus,dbus-user-session,libpam-systemd,procps,mount
-GUEST_MINUTES=40
 
 # Whether this is one of our guests, where a test may change anything.
 is_guest() { [[ -e /etc/resizelet-guest ]]; }
@@ -44,8 +43,8 @@ build_guest() {
   guest_job_runner | as_root install -m 755 /dev/stdin "$root/usr/local/bin/run-job"
   guest_job_unit | as_root install -m 644 /dev/stdin "$root/etc/systemd/system/job.service"
   echo guest | as_root tee "$root/etc/hostname" "$root/etc/resizelet-guest" >/dev/null
-  # Docker is started by whoever needs it.
-  as_root rm -f "$root"/etc/systemd/system/{multi-user,sockets,timers}.target.wants/{docker,containerd,apt,e2scrub}*
+  # Servers are started by whoever needs them.
+  as_root rm -f "$root"/etc/systemd/system/{multi-user,sockets,timers}.target.wants/{docker,containerd,redis,postgresql,apt,e2scrub}*
   as_root ln -s ../job.service "$root/etc/systemd/system/multi-user.target.wants/"
 
   mkdir "$guest_work/image"
@@ -80,12 +79,13 @@ guest_accelerator() {
 
 # The kernel has NVMe and ext4 built in, so it boots without an initramfs.
 boot_guest() {
-  local image=$1
+  local image=$1 on_reboot=shutdown
+  [[ ! ${guest_may_reboot:-} ]] || on_reboot=reset
   cd "$guest_work" || exit
   : >output
   ln -s "$image"/{kernel,disk} .
-  TMPDIR=$guest_work timeout "${GUEST_MINUTES}m" qemu-system-x86_64 -accel "$(guest_accelerator)" -cpu max -smp 2 -m 3G \
-    -nodefaults -display none -no-reboot -serial file:console \
+  TMPDIR=$guest_work timeout "${guest_minutes:-40}m" qemu-system-x86_64 -accel "$(guest_accelerator)" -cpu max -smp 2 -m 3G \
+    -nodefaults -display none -action "reboot=$on_reboot" -serial file:console \
     -kernel kernel -append 'root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 mitigations=off' \
     -drive file=disk,format=raw,if=none,id=root,snapshot=on -device nvme,drive=root,serial=root \
     -drive file=job.tar,format=raw,if=none,id=job,readonly=on -device virtio-blk,drive=job,serial=job \
@@ -119,13 +119,17 @@ clean_up_guest() {
   rm -rf "$guest_work"
 }
 
-# in_guest plain|docker COMMAND...: runs each COMMAND of integration/run in one guest.
+# in_guest plain|docker|servers COMMAND...: runs each COMMAND of integration/run in one guest. It is
+# ended after $guest_minutes. With $guest_may_reboot set, a reboot runs the commands again on the same disk.
 in_guest() (
   local flavour=$1 packages=$GUEST_PACKAGES cache=${XDG_CACHE_HOME:-$HOME/.cache}/resizelet image
   shift
   ! is_guest || die "the guest has no usable cgroup v2"
   [[ $(uname -m) == x86_64 ]] || die "the guest is x86-64 only, and this machine is $(uname -m)"
-  [[ $flavour == plain ]] || packages+=,docker.io,docker-cli,busybox-static
+  case $flavour in
+    docker) packages+=,docker.io,docker-cli,busybox-static ;;
+    servers) packages+=,redis-server,postgresql,default-jdk-headless ;;
+  esac
   host_is_usable || step "This machine has no usable cgroup v2, so the rest happens in a QEMU guest"
   need qemu-system-x86_64=qemu-system-x86
 

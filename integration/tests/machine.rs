@@ -1,4 +1,5 @@
-//! The three settings in which the daemon starts with no flags, and the demo on a host without systemd.
+//! The three settings in which the daemon starts with no flags, the demo on a host without systemd,
+//! and what needs a mount or swap.
 
 use nix::sys::signal::SIGKILL;
 use serde_json::json;
@@ -22,6 +23,8 @@ impl Drop for Machine {
     fn drop(&mut self) {
         shell(
             "systemctl stop test-daemon resizelet-workloads resizelet-keeper 2>/dev/null || true
+             umount --lazy /var/lib/resizelet 2>/dev/null || true
+             swapoff --all
              rm -rf /var/lib/resizelet /run/resizelet /run/systemd/system/user@.service.d",
         );
     }
@@ -173,6 +176,9 @@ fn without_systemd_it_makes_way_in_its_own_cgroup() {
             )
         };
 
+        let outside =
+            || (container.limits(), std::fs::read_to_string(format!("/proc/{pid}/mountinfo")).unwrap());
+        let before = outside();
         let mut daemon = Daemon::start(&format!("{} resizelet", enter()));
         let ctl = Ctl(format!("{} resizectl", enter()));
         let web = first_steps(&ctl);
@@ -182,8 +188,66 @@ fn without_systemd_it_makes_way_in_its_own_cgroup() {
         daemon.stop(SIGKILL);
         let daemon = Daemon::start(&format!("{} resizelet", enter()));
         assert_eq!(ctl.pod("web").pid(), web.pid());
+        assert_eq!(outside(), before);
         drop(daemon);
         container.kill();
         init.wait().unwrap();
     }
+}
+
+#[test]
+fn a_full_disk_fails_the_call_and_changes_nothing() {
+    let _machine = Machine::take();
+    shell("mkdir -p /var/lib/resizelet; mount -t tmpfs -o size=4M,mode=700 none /var/lib/resizelet");
+    let ctl = Ctl("resizectl".into());
+    let mut daemon = Daemon::start("exec resizelet");
+    let web = first_steps(&ctl);
+    let crashing = ctl.run("crashing --restart Always -- sleep infinity");
+    shell("cat /dev/zero >/var/lib/resizelet/filler 2>/dev/null || true");
+
+    for call in ["resize web --cpu 1 --memory 64Mi", "run other -- true", "delete pod web"] {
+        assert_mentions(&ctl.exits(1, call), &["nothing was changed", "disk is full"]);
+    }
+    assert_undisturbed(&web);
+    assert_eq!(ctl.pod("web").0["metadata"]["generation"], 2);
+    signal(crashing.pid(), SIGKILL);
+    eventually("it starts again all the same", || {
+        crashing.cgroup().pids().iter().any(|&pid| pid != crashing.pid())
+    });
+
+    daemon.stop(SIGKILL);
+    let _daemon = Daemon::start("exec resizelet");
+    assert_eq!(ctl.pod("web").pid(), web.pid());
+    shell("rm /var/lib/resizelet/filler");
+    ctl.ok("resize web --cpu 1");
+    assert_eq!(web.cgroup().read("cpu.max"), "100000 100000");
+}
+
+#[test]
+fn swapped_memory_counts_and_swap_is_not_taken_from_a_workload_that_uses_it() {
+    let _machine = Machine::take();
+    let swap = tempfile::NamedTempFile::new().unwrap();
+    shell(&format!("fallocate --length 256M {0}; mkswap --quiet {0}; swapon {0}", swap.path().display()));
+    let mut node = Node::start();
+    let without = node.run("without -- sleep infinity");
+    assert_eq!(without.cgroup().read("memory.swap.max"), "0");
+    let restart = |node: &mut Node, config: &str| {
+        node.daemon.stop(SIGKILL);
+        std::fs::write(node.file("config"), config).unwrap();
+        node.start_again();
+    };
+    restart(&mut node, "memorySwap: {swapBehavior: UnlimitedSwap}");
+
+    let db = node.run("db --memory 256Mi -- workload hold 100");
+    db.cgroup().wait_for_memory("anon", 100);
+    eventually("most of it is swapped out", || {
+        let _ = std::fs::write(db.cgroup().0.join("memory.reclaim"), "20M");
+        db.cgroup().mebibytes("memory.current") < 32
+    });
+    assert_mentions(&node.exits(5, "resize db --memory 64Mi"), &["Mi swapped"]);
+    node.ok("resize db --memory 120Mi");
+    restart(&mut node, "");
+    assert_eq!([&db, &without].map(|pod| pod.cgroup().read("memory.swap.max")), ["max", "0"]);
+    drop(node);
+    shell("swapoff --all");
 }

@@ -29,20 +29,34 @@ impl Tiers {
     }
 
     pub fn sync(&self) -> Result<(), Error> {
+        self.write(true).map(drop)
+    }
+
+    /// As `sync`, but reads the files. Says whether any differed from what was last written to it.
+    pub fn repair(&self) -> Result<bool, Error> {
+        self.write(false)
+    }
+
+    fn write(&self, trusts_files: bool) -> Result<bool, Error> {
         let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
-        let Some(target) = *self.target.lock().unwrap_or_else(PoisonError::into_inner) else { return Ok(()) };
+        let Some(target) = *self.target.lock().unwrap_or_else(PoisonError::into_inner) else {
+            return Ok(false);
+        };
         let target = [target.root, target.burstable, target.best_effort];
         // Taken, so that after a failure the files are read afresh.
         let known = written.take();
+        let mut drifted = false;
         for (tier, cgroup) in self.cgroups.iter().enumerate() {
             for file in FILES {
-                let present = known.map_or_else(|| cgroup.read(file), |known| Ok(known[tier][file]))?;
+                let known = known.map(|known| known[tier][file]);
+                let present = known.filter(|_| trusts_files).map_or_else(|| cgroup.read(file), Ok)?;
+                drifted |= known.is_some_and(|known| known != present);
                 if present != target[tier][file] {
                     write_and_read_back(&**cgroup, file, target[tier][file])?;
                 }
             }
         }
         *written = Some(target);
-        Ok(())
+        Ok(drifted)
     }
 }

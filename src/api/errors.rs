@@ -14,7 +14,7 @@ impl From<Error> for Status {
             Error::Refused(Refusal::AlreadyExists(_)) => Code::AlreadyExists,
             Error::Refused(Refusal::Ended(_)) => Code::FailedPrecondition,
             Error::Refused(Refusal::Stale { .. }) | Error::Interrupted(_) => Code::Aborted,
-            Error::Refused(Refusal::NoRoom(_)) => Code::ResourceExhausted,
+            Error::Refused(Refusal::NoRoom(_) | Refusal::TooManyPods(_)) => Code::ResourceExhausted,
             Error::NotStored(_) => Code::Internal,
             Error::Stopping => Code::Unavailable,
         };

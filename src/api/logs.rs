@@ -19,7 +19,7 @@ use crate::v1;
 /// A followed log is looked at again after a pause that doubles from the first to the second.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(10), Duration::from_millis(250));
 
-pub type LogStream = ReceiverStream<Result<v1::StreamLogsResponse, Status>>;
+type LogStream = ReceiverStream<Result<v1::StreamLogsResponse, Status>>;
 
 struct Follower {
     daemon: Handle,

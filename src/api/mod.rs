@@ -3,6 +3,7 @@
 mod auth;
 mod containers;
 mod errors;
+mod limits;
 mod logs;
 mod pods;
 mod present;
@@ -15,6 +16,7 @@ mod tests;
 
 use std::sync::Arc;
 
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::UnixListenerStream;
 use tonic::service::InterceptorLayer;
 use tonic::transport::Server;
@@ -22,8 +24,10 @@ use tonic_reflection::server::Builder as Reflection;
 
 use crate::daemon::{Handle, Host};
 use crate::v1::resizelet_service_server::ResizeletServiceServer;
+use limits::Seats;
 use service::Service;
 
+pub use limits::Limits;
 pub use socket::Socket;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
@@ -44,6 +48,7 @@ pub async fn serve(
     daemon: Handle,
     host: Arc<dyn Host>,
     node_name: String,
+    limits: Limits,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -53,13 +58,19 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
+    let service =
+        Service { daemon, host, node_name, watchers: Seats::new(limits.watchers, "watchers", "maxWatchers") };
+    let door = limits::Door::new(limits.connections);
+    let connections =
+        UnixListenerStream::new(socket.listener()?).filter_map(move |accepted| door.let_in(accepted));
     Server::builder()
-        .layer(InterceptorLayer::new(auth::authorize))
-        .add_service(ResizeletServiceServer::new(Service { daemon, host, node_name }))
+        .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
+        .layer(InterceptorLayer::new(|request| auth::authorize(request).and_then(limits::require_seat)))
+        .add_service(ResizeletServiceServer::new(service).max_decoding_message_size(limits::LARGEST_REQUEST))
         .add_service(health)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
-        .serve_with_incoming_shutdown(UnixListenerStream::new(socket.listener()?), shutdown)
+        .serve_with_incoming_shutdown(connections, shutdown)
         .await?;
     Ok(())
 }

@@ -8,9 +8,10 @@ use tonic::Status;
 use super::present;
 use super::service::{Service, mode};
 use crate::actuate;
-use crate::daemon::{Answer, Error, Host};
+use crate::daemon::{Answer, Error, Host, Timing};
 use crate::model::{
     Credentials, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition, PodKey, SizingChange, Uid,
+    check_trial_window,
 };
 use crate::node::{Effect, Expected, Origin, Refusal};
 use crate::v1;
@@ -54,7 +55,7 @@ impl Service {
             key,
             change,
             expected(request.preconditions)?,
-            wait(request.wait)?,
+            Timing { wait: wait(request.wait)?, trial: trial_window(request.trial_window)? },
             mode(request.dry_run),
         );
         self.resize_response(answer.await?).await
@@ -164,9 +165,13 @@ pub fn expected(preconditions: Option<v1::Preconditions>) -> Result<Expected, In
 }
 
 fn wait(wait: Option<prost_types::Duration>) -> Result<Option<Duration>, Invalid> {
-    let wait = wait
-        .map(Duration::try_from)
-        .transpose()
-        .map_err(|_| Invalid("the time to wait cannot be negative".to_owned()))?;
-    Ok(wait.filter(|wait| !wait.is_zero()))
+    Ok(duration(wait, "the time to wait")?.filter(|wait| !wait.is_zero()))
+}
+
+fn trial_window(window: Option<prost_types::Duration>) -> Result<Option<Duration>, Invalid> {
+    duration(window, "the trial's window")?.map(check_trial_window).transpose()
+}
+
+fn duration(given: Option<prost_types::Duration>, what: &str) -> Result<Option<Duration>, Invalid> {
+    given.map(Duration::try_from).transpose().map_err(|_| Invalid(format!("{what} cannot be negative")))
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use crate::cgroup::{container_path, pod_path};
 use crate::model::{
-    Bound, ContainerState, CpuStat, Difference, Event, Exit, MemoryUsage, Misfit, Obstacle, Outcome, Phase,
-    Pod, PodKey, QosClass, Role, Uid,
+    Bound, ContainerState, CpuStat, Difference, Event, Exit, Hold, MemoryUsage, Misfit, Obstacle, Outcome,
+    Phase, Pod, PodKey, QosClass, Role, TrialFailure, Uid,
 };
 use crate::node::{Effect, Preview};
 use crate::v1::{self, container_state::State};
@@ -60,6 +60,12 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
         actual: pod_level(pod.actuated.pod),
         start_time: pod.started_at.map(time_to_wire),
         resize: Some(verdict(&pod.outcome())),
+        trial: pod.trial().map(|trial| v1::Trial {
+            container: trial.container.clone().unwrap_or_default(),
+            limit_bytes: trial.limit,
+            window: trial.window.try_into().ok(),
+            start_time: Some(time_to_wire(trial.since)),
+        }),
     }
 }
 
@@ -80,8 +86,10 @@ fn conditions(pod: &Pod) -> Vec<v1::Condition> {
         });
     }
     if let Some(in_progress) = &pod.in_progress {
-        let (reason, message) =
-            pod.obstacle().map(|obstacle| ("Error".to_owned(), obstacle.to_string())).unwrap_or_default();
+        let (reason, message) = match pod.obstacle() {
+            Some(obstacle) => ("Error".to_owned(), obstacle.to_string()),
+            None => (String::new(), pod.trial().map(ToString::to_string).unwrap_or_default()),
+        };
         conditions.push(v1::Condition {
             reason,
             message,
@@ -194,17 +202,30 @@ pub fn verdict(outcome: &Outcome) -> v1::Verdict {
         }));
     }
     if let Outcome::InProgress(Some(Obstacle::Held(holds))) = outcome {
-        verdict.holds.extend(holds.iter().map(|hold| v1::Hold {
-            container: hold.container.clone().unwrap_or_default(),
-            file: hold.file.clone(),
-            limit_bytes: hold.limit,
-            usage_bytes: hold.usage.total,
-            pinned_bytes: hold.usage.pinned(),
-            least_limit_bytes: hold.usage.least_safe_limit(),
-            frozen: hold.frozen,
-        }));
+        verdict.holds.extend(holds.iter().map(hold));
     }
     verdict
+}
+
+fn hold(hold: &Hold) -> v1::Hold {
+    let reason = match hold.trial.map(|trial| trial.cause) {
+        _ if hold.frozen => v1::HoldReason::Frozen,
+        Some(TrialFailure::Spiked) => v1::HoldReason::Spiked,
+        Some(TrialFailure::Climbing { .. }) => v1::HoldReason::Climbing,
+        Some(TrialFailure::Thrashed { .. }) => v1::HoldReason::Thrashed,
+        None if hold.is_for_cache() => v1::HoldReason::Cache,
+        None => v1::HoldReason::Pinned,
+    };
+    v1::Hold {
+        container: hold.container.clone().unwrap_or_default(),
+        file: hold.file.clone(),
+        limit_bytes: hold.limit,
+        usage_bytes: hold.usage.total,
+        pinned_bytes: hold.trial.map_or(hold.usage.pinned(), |trial| trial.peak),
+        least_limit_bytes: hold.least_limit(),
+        frozen: hold.frozen,
+        reason: reason.into(),
+    }
 }
 
 pub fn effect(effect: Effect) -> i32 {
@@ -232,7 +253,7 @@ pub fn plan(pod: &Pod, preview: &Preview) -> v1::Plan {
         file: write.file.to_string(),
         from: write.file.text(write.from),
         to: write.file.text(write.to),
-        checked: write.file.caps_memory() && write.lowers(),
+        checked: write.lowers_memory_cap(),
     });
     let restarts = preview.restarts.iter().map(|&index| pod.spec.containers[index].name.clone());
     v1::Plan { restarts: restarts.collect(), writes: writes.collect() }

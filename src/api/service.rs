@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
-use super::logs::LogStream;
+use super::limits::Seats;
 use super::pods::expected;
-use super::watch::{self, PodStream};
-use super::{auth, present};
+use super::{auth, present, watch};
 use crate::daemon::{Error, Handle, Host, Mode};
 use crate::model::{Namespace, Pod, PodKey, PriorityClass, Scope};
 use crate::node::{Expected, Refusal};
@@ -17,6 +17,7 @@ pub struct Service {
     pub daemon: Handle,
     pub host: Arc<dyn Host>,
     pub node_name: String,
+    pub watchers: Seats,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -67,13 +68,19 @@ impl ResizeletService for Service {
         Ok(Response::new(v1::ListPodsResponse { pods: pods.iter().map(|pod| self.present(pod)).collect() }))
     }
 
-    type WatchPodsStream = PodStream;
+    type WatchPodsStream = BoxStream<v1::WatchPodsResponse>;
 
-    async fn watch_pods(&self, request: Request<v1::WatchPodsRequest>) -> Reply<PodStream> {
+    async fn watch_pods(&self, request: Request<v1::WatchPodsRequest>) -> Reply<Self::WatchPodsStream> {
         let scope = Scope::new(&request.get_ref().namespace, &request.get_ref().name)?;
+        let seat = self.watchers.take()?;
         let (snapshot, changes) =
             self.daemon.watch(|node| node.pods().map(|pod| node.view(pod)).collect()).await?;
-        Ok(Response::new(watch::stream(snapshot, changes, scope, self.host.root().to_owned())))
+        Ok(Response::new(seat.keep_during(watch::stream(
+            snapshot,
+            changes,
+            scope,
+            self.host.root().to_owned(),
+        ))))
     }
 
     async fn get_node(&self, _: Request<v1::GetNodeRequest>) -> Reply<v1::GetNodeResponse> {
@@ -104,10 +111,11 @@ impl ResizeletService for Service {
         Ok(Response::new(v1::ListEventsResponse { events: events.await? }))
     }
 
-    type StreamLogsStream = LogStream;
+    type StreamLogsStream = BoxStream<v1::StreamLogsResponse>;
 
-    async fn stream_logs(&self, request: Request<v1::StreamLogsRequest>) -> Reply<LogStream> {
-        self.logs(request.into_inner()).await.map(Response::new)
+    async fn stream_logs(&self, request: Request<v1::StreamLogsRequest>) -> Reply<Self::StreamLogsStream> {
+        let seat = self.watchers.take()?;
+        Ok(Response::new(seat.keep_during(self.logs(request.into_inner()).await?)))
     }
 
     async fn join_container(

@@ -1,7 +1,6 @@
 //! The stream behind `WatchPods`.
 
 use std::path::PathBuf;
-use std::pin::Pin;
 use std::sync::Arc;
 
 use tokio::sync::broadcast;
@@ -15,15 +14,13 @@ use crate::daemon::{Error, Watched};
 use crate::model::{Pod, Scope};
 use crate::v1::{WatchPodsResponse, WatchType};
 
-pub type PodStream = Pin<Box<dyn Stream<Item = Result<WatchPodsResponse, Status>> + Send>>;
-
 /// It never ends without an error, which tonic sends as the call's last word.
 pub fn stream(
     snapshot: Vec<Arc<Pod>>,
     changes: broadcast::Receiver<Watched>,
     scope: Scope,
     root: PathBuf,
-) -> PodStream {
+) -> impl Stream<Item = Result<WatchPodsResponse, Status>> {
     let respond = move |entry| {
         let (kind, pod) = match entry {
             Watched::Added(pod) => (WatchType::Added, pod),
@@ -42,5 +39,5 @@ pub fn stream(
             "this watch fell behind and missed {missed} changes; watch again"
         )))),
     });
-    Box::pin(snapshot.chain(synced).chain(changes).chain(once(Err(Error::Stopping.into()))))
+    snapshot.chain(synced).chain(changes).chain(once(Err(Error::Stopping.into())))
 }

@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
 use nix::sys::stat::{Mode, mkdirat};
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
-use rustix::fs::{XattrFlags, fgetxattr, fsetxattr};
+use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
 use super::{Error, optional};
 
@@ -62,14 +62,18 @@ impl Dir {
     }
 
     pub fn children(&self) -> Result<Vec<Self>, Error> {
-        let mut children = Vec::new();
+        self.child_paths()?.iter().filter_map(|path| optional(Self::open(path)).transpose()).collect()
+    }
+
+    pub(super) fn child_paths(&self) -> Result<Vec<PathBuf>, Error> {
+        let mut paths = Vec::new();
         for entry in fs::read_dir(&self.path).map_err(|cause| self.error("list", "", cause))? {
             let entry = entry.map_err(|cause| self.error("list", "", cause))?;
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                children.extend(optional(Self::open(&entry.path()))?);
+                paths.push(entry.path());
             }
         }
-        Ok(children)
+        Ok(paths)
     }
 
     /// This cgroup's ancestors, nearest first, up to the top of what is mounted.
@@ -108,9 +112,25 @@ impl Dir {
     }
 
     /// An extended attribute, which lives as long as the cgroup.
-    pub(super) fn attribute(&self, name: &str) -> Option<Vec<u8>> {
+    pub(super) fn attribute(&self, name: &str) -> Result<Option<Vec<u8>>, Error> {
         let mut buffer = [0; 4096];
-        fgetxattr(&self.fd, name, &mut buffer[..]).ok().map(|length| buffer[..length].to_vec())
+        match fgetxattr(&self.fd, name, &mut buffer[..]) {
+            Ok(length) => Ok(Some(buffer[..length].to_vec())),
+            Err(rustix::io::Errno::NODATA) => Ok(None),
+            Err(errno) => Err(self.error("read an attribute of", "", errno)),
+        }
+    }
+
+    pub(super) fn remove_attribute(&self, name: &str) -> Result<(), Error> {
+        match fremovexattr(&self.fd, name) {
+            Ok(()) | Err(rustix::io::Errno::NODATA) => Ok(()),
+            Err(errno) => Err(self.error("remove an attribute of", "", errno)),
+        }
+    }
+
+    /// Whoever owns a cgroup can set its attributes, so only those on our own are believed.
+    pub(super) fn is_ours(&self) -> bool {
+        nix::sys::stat::fstat(&self.fd).is_ok_and(|stat| stat.st_uid == nix::unistd::geteuid().as_raw())
     }
 
     pub(super) fn set_attribute(&self, name: &str, value: &[u8]) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! The limit files and the usage of a real cgroup. cgroups-rs writes; its readers turn failures
+//! The limit files of a real cgroup. cgroups-rs writes; its readers turn failures
 //! into numbers, so reads are our own.
 
 use std::error::Error as _;
@@ -9,8 +9,12 @@ use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::memory::{MemController, SetMemory};
 use nix::errno::Errno;
 
-use super::{Cgroup, Dir, Error, optional, parse};
-use crate::model::{CPU_PERIOD_MICROS, CpuStat, File, MemoryUsage, Value};
+use super::memory::{self, PeakFile};
+use super::{Activity, Cgroup, Dir, Error, PeakMeter, TrialMark, optional, parse};
+use crate::model::{CPU_PERIOD_MICROS, CpuStat, File, MemoryUsage, Strain, Value};
+
+/// The files that [`Dir::configure_as_container`] sets.
+pub const CONTAINER_SETTINGS: [&str; 2] = ["memory.swap.max", "memory.oom.group"];
 
 impl Cgroup for Dir {
     fn read(&self, file: File) -> Result<Value, Error> {
@@ -35,22 +39,44 @@ impl Cgroup for Dir {
     }
 
     fn memory_usage(&self) -> Result<MemoryUsage, Error> {
-        let parts = self.read_with("memory.stat", parse::memory_stat)?;
-        // Absent when the kernel does not account for swap.
-        let swapped = optional(self.read_with("memory.swap.current", parse::number))?.unwrap_or(0);
-        Ok(MemoryUsage { swapped, total: self.read_with("memory.current", parse::number)?, ..parts })
+        memory::usage(self)
     }
 
-    fn is_frozen(&self) -> Result<bool, Error> {
-        Ok(self.read_with("cgroup.events", |text| parse::key(text, "frozen"))? != 0)
+    fn activity(&self) -> Result<Activity, Error> {
+        self.read_with("cgroup.events", |text| {
+            Ok(Activity {
+                populated: parse::key(text, "populated")? != 0,
+                frozen: parse::key(text, "frozen")? != 0,
+            })
+        })
     }
 
-    fn reclaim(&self, bytes: u64) -> Result<(), Error> {
-        // EAGAIN means that less was freed. Linux before 5.19 has no such file, and frees nothing.
-        match optional(self.write_text("memory.reclaim", &bytes.to_string())) {
-            Err(error) if error.errno() != Some(Errno::EAGAIN) => Err(error),
-            _ => Ok(()),
-        }
+    fn strain(&self) -> Result<Strain, Error> {
+        memory::strain(self)
+    }
+
+    fn lifetime_peak(&self) -> Result<Option<u64>, Error> {
+        optional(self.read_with("memory.peak", parse::number))
+    }
+
+    fn peak_meter(&self) -> Option<Box<dyn PeakMeter>> {
+        Some(Box::new(PeakFile::open(self)?))
+    }
+
+    fn reclaim(&self, bytes: u64) -> Result<bool, Error> {
+        memory::reclaim(self, bytes)
+    }
+
+    fn throttle(&self, limit: u64) -> Result<(), Error> {
+        memory::throttle(self, limit)
+    }
+
+    fn trial_mark(&self) -> Result<Option<TrialMark>, Error> {
+        memory::trial_mark(self)
+    }
+
+    fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error> {
+        memory::set_trial_mark(self, mark)
     }
 
     fn set_oom_score_adj(&self, score: i32) -> Result<(), Error> {
@@ -89,14 +115,19 @@ impl Dir {
         })
     }
 
-    /// Sets what a container's cgroup keeps for life: no swap, and an OOM kill takes all of it.
-    pub fn configure_as_container(&self) -> Result<(), Error> {
-        for (name, wanted) in [("memory.swap.max", 0), ("memory.oom.group", 1)] {
-            if optional(self.read_with(name, parse::value))?
-                .is_some_and(|value| value != Value::Number(wanted))
-            {
-                self.write_text(name, &wanted.to_string())?;
-            }
+    /// Sets what no resize changes: whether it may swap, and that an OOM kill takes all of it.
+    pub fn configure_as_container(&self, may_swap: bool) -> Result<(), Error> {
+        let [swap_file, oom_file] = CONTAINER_SETTINGS;
+        let differs = |name, wanted| {
+            Ok::<_, Error>(optional(self.read_with(name, parse::value))?.is_some_and(|value| value != wanted))
+        };
+        let swap = if may_swap { Value::Max } else { Value::Number(0) };
+        // A workload that has come to rely on swap could be killed for losing it.
+        if differs(swap_file, swap)? && (may_swap || !differs("memory.swap.current", Value::Number(0))?) {
+            self.write_text(swap_file, &swap.to_string())?;
+        }
+        if differs(oom_file, Value::Number(1))? {
+            self.write_text(oom_file, "1")?;
         }
         Ok(())
     }

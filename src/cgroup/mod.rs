@@ -2,31 +2,62 @@
 
 mod capacity;
 mod dir;
+mod edits;
 mod limits;
+mod memory;
 mod mount;
-mod parse;
+pub(crate) mod parse;
 mod processes;
 mod root;
 
 use std::io;
 use std::path::PathBuf;
 
-use crate::model::{File, MemoryUsage, Value};
+use crate::model::{File, MemoryUsage, Strain, Value};
 
 pub use dir::Dir;
+pub use edits::EditWatch;
 pub use mount::Mount;
-pub use root::{Root, SetupError, container_path, pod_path};
+pub use root::{Root, SetupError, container_path, pod_path, visit_owned};
 
 /// What running a plan needs of one cgroup. Tests stand in a fake kernel.
 pub trait Cgroup: Send + Sync {
     fn read(&self, file: File) -> Result<Value, Error>;
     fn write(&self, file: File, value: Value) -> Result<(), Error>;
     fn memory_usage(&self) -> Result<MemoryUsage, Error>;
-    fn is_frozen(&self) -> Result<bool, Error>;
-    /// Asks the kernel to free up to `bytes`. Freeing less is no error.
-    fn reclaim(&self, bytes: u64) -> Result<(), Error>;
+    fn activity(&self) -> Result<Activity, Error>;
+    fn strain(&self) -> Result<Strain, Error>;
+    /// The highest usage since the cgroup was made. `None` before Linux 5.19.
+    fn lifetime_peak(&self) -> Result<Option<u64>, Error>;
+    /// `None` before Linux 6.12.
+    fn peak_meter(&self) -> Option<Box<dyn PeakMeter>>;
+    /// Asks the kernel to free `bytes` of cache, and says whether it freed all of that.
+    fn reclaim(&self, bytes: u64) -> Result<bool, Error>;
+    /// Sets `memory.high`, and unlike `write` does not wait for the reclaim that follows.
+    fn throttle(&self, limit: u64) -> Result<(), Error>;
+    fn trial_mark(&self) -> Result<Option<TrialMark>, Error>;
+    fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error>;
     /// For each process in the cgroup, as far as we have the right to.
     fn set_oom_score_adj(&self, score: i32) -> Result<(), Error>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Activity {
+    /// It or a cgroup below it holds a process.
+    pub populated: bool,
+    pub frozen: bool,
+}
+
+pub trait PeakMeter: Send {
+    /// The highest usage since the last call, or since the meter was made.
+    fn take(&mut self) -> Result<u64, Error>;
+}
+
+/// A note that stays with a cgroup while its `memory.high` is `limit` for a trial.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TrialMark {
+    pub before: Value,
+    pub limit: u64,
 }
 
 #[derive(Debug, thiserror::Error)]

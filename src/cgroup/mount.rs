@@ -46,6 +46,10 @@ impl Mount {
         Ok(Self { point, shows, own_cgroup: own.into() })
     }
 
+    pub fn point(&self) -> &Path {
+        &self.point
+    }
+
     /// The full path of a cgroup that is named as `/proc` and systemd name them.
     pub fn path_of(&self, cgroup: &Path) -> Result<PathBuf, SetupError> {
         match cgroup.strip_prefix(&self.shows) {

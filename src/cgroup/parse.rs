@@ -1,5 +1,6 @@
 //! The text formats of cgroup files.
 
+use super::TrialMark;
 use crate::model::{MemoryUsage, Value};
 
 pub fn number(text: &str) -> Result<u64, String> {
@@ -55,6 +56,31 @@ pub fn memory_stat(text: &str) -> Result<MemoryUsage, String> {
     })
 }
 
+/// From `memory.stat`: the bytes that have a place in swap and also count as anonymous or shared.
+pub fn mapped_and_swapped(text: &str) -> Result<u64, String> {
+    // Absent from a kernel without swap.
+    let Some(in_both) = optional_key(text, "swapcached")?.filter(|&bytes| bytes > 0) else { return Ok(0) };
+    let on_anon_lists = key(text, "active_anon")?.saturating_add(key(text, "inactive_anon")?);
+    let unmapped = on_anon_lists.saturating_sub(key(text, "anon")?.saturating_add(key(text, "shmem")?));
+    Ok(in_both.saturating_sub(unmapped))
+}
+
+/// From a pressure file: the microseconds in which no process could run.
+pub fn full_stall(text: &str) -> Result<u64, String> {
+    let line = text.lines().find_map(|line| line.strip_prefix("full ")).ok_or("it has no line for full")?;
+    number(
+        line.split(' ')
+            .find_map(|field| field.strip_prefix("total="))
+            .ok_or("its line for full has no total")?,
+    )
+}
+
+/// The `memory.high` before a trial, then the one during it.
+pub fn trial_mark(text: &str) -> Result<TrialMark, String> {
+    let (before, limit) = text.split_once(' ').ok_or_else(|| format!("{text:?} is not two values"))?;
+    Ok(TrialMark { before: value(before)?, limit: number(limit)? })
+}
+
 /// How many CPUs a list such as `0-3,8` names.
 pub fn cpu_count(text: &str) -> Result<u64, String> {
     text.trim().split(',').try_fold(0_u64, |count, range| {
@@ -88,6 +114,20 @@ mod tests {
             MemoryUsage { anonymous: 1000, shared: 200, locked: 30, kernel: 305, ..Default::default() }
         );
         assert_eq!(memory_stat(&STAT.replace("kernel 700\n", "")).unwrap().kernel, 105);
+    }
+
+    #[test]
+    fn a_page_that_is_in_memory_and_in_swap_counts_once() {
+        let stat =
+            |on_lists| format!("anon 100\nshmem 0\nswapcached 30\ninactive_anon {on_lists}\nactive_anon 0\n");
+        assert_eq!([100, 110, 140].map(|bytes| mapped_and_swapped(&stat(bytes))), [Ok(30), Ok(20), Ok(0)]);
+        assert_eq!(mapped_and_swapped(STAT), Ok(0));
+    }
+
+    #[test]
+    fn pressure_is_the_total_of_the_full_line() {
+        assert_eq!(full_stall("some avg10=9.00 total=70\nfull avg10=1.00 avg60=0.10 total=12\n"), Ok(12));
+        assert!(full_stall("some avg10=9.00 total=70\n").is_err());
     }
 
     #[test]

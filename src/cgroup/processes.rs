@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::{Dir, Error, parse};
+use super::{Cgroup, Dir, Error, parse};
 
 /// How long killed processes get to disappear.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,7 +23,7 @@ impl Dir {
 
     /// Whether it, or any cgroup below it, holds a process.
     pub fn is_populated(&self) -> Result<bool, Error> {
-        Ok(self.read_with("cgroup.events", |text| parse::key(text, "populated"))? != 0)
+        Ok(self.activity()?.populated)
     }
 
     /// A file by which a process enters this cgroup: it writes `0`.

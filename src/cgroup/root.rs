@@ -182,7 +182,7 @@ impl Root {
     }
 
     /// Opens a pod's cgroups, making those that are missing. It writes nothing to ones that exist.
-    pub fn ensure_pod(&self, pod: &Pod) -> Result<PerLevel<Dir>, Error> {
+    pub fn ensure_pod(&self, pod: &Pod, may_swap: bool) -> Result<PerLevel<Dir>, Error> {
         let tier = tier_name(pod.qos).map(|name| self.dir.ensure_child(name)).transpose()?;
         let parent = tier.as_ref().unwrap_or(&self.dir);
         parent.enable_controllers()?;
@@ -191,10 +191,27 @@ impl Root {
         let mut containers = Vec::new();
         for container in &pod.spec.containers {
             let leaf = dir.ensure_child(&container.name)?;
-            leaf.configure_as_container()?;
+            leaf.configure_as_container(may_swap)?;
             containers.push(leaf);
         }
         Ok(PerLevel { pod: dir, containers })
+    }
+}
+
+/// Visits every cgroup of each root of `state_dir` that lies at or below `top`, as far as it can be
+/// read. It needs no store, and changes nothing.
+pub fn visit_owned(top: &Path, state_dir: &Path, visit: &mut impl FnMut(&Dir)) {
+    fn walk(dir: &Dir, owned: bool, state_dir: &Path, visit: &mut impl FnMut(&Dir)) {
+        let owned = owned || (owner(dir).as_deref() == Some(state_dir) && dir.is_ours());
+        if owned {
+            visit(dir);
+        }
+        for child in dir.child_paths().into_iter().flatten().filter_map(|path| Dir::open(&path).ok()) {
+            walk(&child, owned, state_dir, visit);
+        }
+    }
+    if let Ok(top) = Dir::open(top) {
+        walk(&top, false, state_dir, visit);
     }
 }
 
@@ -208,7 +225,7 @@ fn create(path: &Path) -> Result<Dir, SetupError> {
 /// The limit is ours if the root had none when we first came. A mark on the cgroup remembers that.
 fn take_memory_limit(root: &Dir) -> Result<bool, Error> {
     const MARK: &str = "user.resizelet.sets-memory-max";
-    if root.attribute(MARK).is_none() {
+    if root.attribute(MARK)?.is_none() {
         if root.read(model::File::MemoryMax)? != Value::Max {
             return Ok(false);
         }
@@ -243,7 +260,7 @@ fn lock(dir: &Dir, how: FlockArg) -> Result<Flock<File>, SetupError> {
 }
 
 fn owner(dir: &Dir) -> Option<PathBuf> {
-    Some(std::ffi::OsStr::from_bytes(&dir.attribute(OWNER_ATTRIBUTE)?).into())
+    Some(std::ffi::OsStr::from_bytes(&dir.attribute(OWNER_ATTRIBUTE).ok()??).into())
 }
 
 fn refuse_if_root(dir: &Dir) -> Result<(), SetupError> {

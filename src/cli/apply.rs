@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::client::Client;
 use super::output::{Format, complain, print_object, say, warn};
 use super::target::{Kind, Target};
-use super::{Context, Exit, Failure, files, json, verdict};
+use super::{Context, Exit, Failure, files, json, progress, verdict};
 use crate::manifest::{Manifest, Object};
 use crate::model::{Namespace, PodDefinition, reject};
 use crate::v1::{self, Effect};
@@ -222,7 +222,9 @@ async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool)
     let name = definition.key.name.clone();
     let request =
         v1::ApplyPodRequest { pod: Some(definition.clone().into_wire()), preconditions: None, dry_run };
-    let reply = client.apply_pod(request).await?.into_inner();
+    let namespace = definition.key.namespace.clone();
+    let call = progress::show_during(client.clone(), namespace, name.clone(), client.apply_pod(request));
+    let reply = call.await?.into_inner();
     let effect = reply.effect();
     let answer = reply.verdict.clone().unwrap_or_default();
     let Some(pod) = &reply.pod else { return Err(verdict::refusal(&name, &answer)) };

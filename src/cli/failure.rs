@@ -67,6 +67,9 @@ impl From<Status> for Failure {
                 "lost the connection to resizelet. If you asked for a change, it may have been stored; ask again once it is back",
             ),
             Code::InvalidArgument => Invalid(status.message().to_owned()).into(),
+            Code::OutOfRange => {
+                Invalid(format!("the request is too large for resizelet: {}", status.message())).into()
+            }
             Code::Unimplemented => Self::other(
                 "what listens on the socket does not know this call; is it resizelet, and as new as resizectl?",
             ),

@@ -5,11 +5,8 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::Context;
-use crate::manifest::{self, Manifest, Object};
+use crate::manifest::{self, LARGEST_FILE, Manifest, Object};
 use crate::model::{Catalog, Invalid, reject};
-
-/// Far above any real manifest. It keeps a wrong path, such as a device, from filling the memory.
-const LARGEST_FILE: u64 = 16 << 20;
 
 /// Reads and validates every document, so that a fault in one stops all before any is used.
 pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Invalid> {
@@ -59,9 +56,10 @@ pub fn contents(file: &Path) -> Result<Vec<u8>, Invalid> {
     } else {
         std::fs::File::open(file).map(|file| Box::new(file) as _)
     };
-    match source.and_then(|source| source.take(LARGEST_FILE + 1).read_to_end(&mut bytes)) {
+    // Bounded, so that a wrong path, such as a device, cannot fill the memory.
+    match source.and_then(|source| source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)) {
         Err(cause) => reject!("cannot read it: {cause}"),
-        Ok(length) if length as u64 > LARGEST_FILE => {
+        Ok(length) if length > LARGEST_FILE => {
             reject!("it is larger than {} MiB, so it is no manifest", LARGEST_FILE >> 20)
         }
         Ok(_) => Ok(bytes),

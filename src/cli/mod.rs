@@ -13,6 +13,7 @@ mod json;
 mod logs;
 mod output;
 mod patch;
+mod progress;
 mod query;
 mod resize;
 mod resources;
@@ -65,7 +66,7 @@ enum Command {
     Resize(resize::Arguments),
     /// Resize a pod with a patch, as kubectl does
     Patch(patch::Arguments),
-    /// Withdraw a resize that is pending or held
+    /// Withdraw a resize that is pending, held or on trial
     Cancel(resize::CancelArguments),
     /// Create pods from manifests, or resize them to match
     Apply(apply::Arguments),

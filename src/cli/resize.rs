@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::client::Client;
 use super::output::say;
 use super::resources::ResourceFlags;
-use super::{Context, Exit, Failure, verdict};
-use crate::model::{ResourceChanges, SizingChange, parse_duration, reject};
+use super::{Context, Exit, Failure, progress, verdict};
+use crate::model::{ResourceChanges, SizingChange, parse_duration, parse_trial_window, reject};
 use crate::v1;
 
 #[derive(clap::Args)]
@@ -30,6 +30,10 @@ pub struct Options {
     /// Also wait this long, such as 30s, while the resize is Deferred or held
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     wait: Option<Duration>,
+    /// Try a lower memory limit out for this long before it is written; 0 only checks the usage once
+    /// [default: the node's, 2s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_trial_window)]
+    trial: Option<Duration>,
     /// Print the outcome and the plan, and change nothing
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "server", value_name = "MODE", value_parser = ["server", "client", "none"], hide_possible_values = true)]
     dry_run: Option<String>,
@@ -65,7 +69,11 @@ pub async fn send(
     let dry_run = options.dry_run.as_ref().is_some_and(|mode| mode != "none");
     request.wait = options.wait.and_then(|wait| wait.try_into().ok());
     request.dry_run = dry_run;
-    let reply = client.resize_pod(request).await?.into_inner();
+    request.trial_window = options.trial.and_then(|window| window.try_into().ok());
+    let (namespace, name) = (request.namespace.clone(), request.name.clone());
+    let reply = progress::show_during(client.clone(), namespace, name, client.resize_pod(request))
+        .await?
+        .into_inner();
     let exit = verdict::exit_of(&reply.verdict.clone().unwrap_or_default());
     say(verdict::resize(reply, dry_run));
     Ok(exit)

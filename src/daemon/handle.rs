@@ -8,7 +8,7 @@ use tokio::sync::{broadcast, oneshot};
 use super::applicants::Applicant;
 use super::waiters::{Goal, Waiters};
 use super::{Answer, Error, Host, Message, Watched, now};
-use crate::model::{Pod, PodDefinition, PodKey, SizingChange};
+use crate::model::{Pod, PodDefinition, PodKey, SizingChange, Uid};
 use crate::node::{Expected, Fact, Node, Now, Origin, Refusal};
 use crate::runtime::Report;
 
@@ -25,6 +25,13 @@ pub struct Inbox {
 pub enum Mode {
     ForReal,
     DryRun,
+}
+
+pub struct Timing {
+    /// How long to wait through a deferral or a hold.
+    pub wait: Option<Duration>,
+    /// The window of a trial, in place of the node's.
+    pub trial: Option<Duration>,
 }
 
 pub fn channel() -> (Handle, Inbox) {
@@ -64,18 +71,18 @@ impl Handle {
         .await
     }
 
-    /// With `wait`, it waits that long through a deferral or a hold.
     pub async fn resize(
         &self,
         key: PodKey,
         change: SizingChange,
         expected: Expected,
-        wait: Option<Duration>,
+        Timing { wait, trial }: Timing,
         mode: Mode,
     ) -> Result<Answer, Error> {
         self.pursue(mode, move |node, host, now| {
             let before = find_for_resize(node, host, &key)?;
-            node.resize(&key, &change, expected, now)?;
+            let uid = node.resize(&key, &change, expected, now)?;
+            trial.into_iter().for_each(|window| node.choose_trial_window(uid, window));
             Ok(Goal::resized(node, before, wait.map(|wait| now.steady + bounded(wait))))
         })
         .await
@@ -144,6 +151,10 @@ impl Handle {
             Report::AllRuns(runs) => Fact::AllRuns(runs),
             Report::Run(run) => Fact::Run(run),
         }));
+    }
+
+    pub fn hear_of_edit(&self, pod: Uid) {
+        self.tell(Message::Fact(Fact::Edited(pod)));
     }
 
     pub fn stop(&self) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::actuate::{PodCgroups, Tiers};
-use crate::cgroup::{self, Cgroup, Dir, Root, container_path, optional, pod_path};
+use crate::cgroup::{self, Cgroup, Dir, EditWatch, Root, container_path, optional, pod_path};
 use crate::model::{
     CpuStat, Credentials, File, Invalid, Level, MemoryUsage, Pod, PodDefinition, ProcessId, Protection,
 };
@@ -41,12 +41,21 @@ pub struct LinuxHost {
     tiers: Tiers,
     state_dir: Arc<StateDir>,
     keeper: Arc<Link>,
+    /// `None` if the kernel had no watch to spare.
+    edits: Option<Arc<EditWatch>>,
+    may_swap: bool,
 }
 
 impl LinuxHost {
-    pub fn new(root: Root, state_dir: Arc<StateDir>, keeper: Arc<Link>) -> Result<Self, cgroup::Error> {
+    pub fn new(
+        root: Root,
+        state_dir: Arc<StateDir>,
+        keeper: Arc<Link>,
+        edits: Option<Arc<EditWatch>>,
+        may_swap: bool,
+    ) -> Result<Self, cgroup::Error> {
         let [top, burstable, best_effort] = root.tiers()?.map(boxed);
-        Ok(Self { root, tiers: Tiers::new(top, burstable, best_effort), state_dir, keeper })
+        Ok(Self { root, tiers: Tiers::new(top, burstable, best_effort), state_dir, keeper, edits, may_swap })
     }
 
     fn open_container(&self, pod: &Pod, index: usize) -> Result<Dir, cgroup::Error> {
@@ -126,7 +135,10 @@ impl Host for LinuxHost {
     }
 
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error> {
-        let dirs = self.root.ensure_pod(pod)?;
+        let dirs = self.root.ensure_pod(pod, self.may_swap)?;
+        if let Some(Err(cause)) = self.edits.as_ref().map(|edits| edits.follow(pod.uid, &dirs)) {
+            tracing::warn!(%cause, "edits to the cgroups of {} will be noticed late; raise fs.inotify.max_user_watches", pod.key);
+        }
         Ok(PodCgroups { pod: boxed(dirs.pod), containers: dirs.containers.into_iter().map(boxed).collect() })
     }
 
@@ -148,13 +160,12 @@ impl Host for LinuxHost {
     }
 
     fn stop(&self, pod: &Pod, container: usize, grace: Duration) -> Result<(), String> {
-        let stop = |dir| runtime::stop(&dir, pod.containers[container].process(), grace);
-        optional(self.open_container(pod, container).and_then(stop))
-            .map(drop)
-            .map_err(|error| error.to_string())
+        let stop = |dir: Option<Dir>| runtime::stop(dir.as_ref(), pod.containers[container].process(), grace);
+        optional(self.open_container(pod, container)).and_then(stop).map_err(|error| error.to_string())
     }
 
     fn tear_down(&self, pod: &Pod, discard: bool) -> Result<(), String> {
+        self.edits.iter().for_each(|edits| edits.forget(pod.uid));
         let remove = |dir: Dir| dir.kill().and_then(|()| dir.remove());
         optional(Dir::open(&pod_path(self.root(), pod)).and_then(remove))
             .map_err(|error| error.to_string())?;

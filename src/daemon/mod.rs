@@ -4,6 +4,7 @@
 mod applicants;
 mod handle;
 mod host;
+mod root_upkeep;
 mod waiters;
 mod workers;
 
@@ -14,13 +15,14 @@ use jiff::Timestamp;
 use tokio::sync::{broadcast, oneshot};
 
 use crate::model::{Pod, PodKey};
-use crate::node::{Action, Fact, Node, Now, PodChange, Refusal};
+use crate::node::{Fact, Node, Now, PodChange, Refusal};
 use crate::store::{self, Batch, Store};
 use waiters::Waiters;
 use workers::Workers;
 
-pub use handle::{Handle, Inbox, Mode, channel};
+pub use handle::{Handle, Inbox, Mode, Timing, channel};
 pub use host::{Host, LinuxHost};
+pub use root_upkeep::{RootLimit, RootUpkeep};
 pub use waiters::Answer;
 
 /// Changes that a restart would find out again ride along with the next commit, or wait this long.
@@ -28,6 +30,8 @@ const LAZY_SAVE: Duration = Duration::from_millis(200);
 const SAVE_RETRY: Duration = Duration::from_secs(1);
 /// How long start-up waits for restored pods to settle before it serves anyway.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
+/// How long plans get to undo their trials when the daemon stops.
+const UNWIND_TIME: Duration = Duration::from_secs(2);
 /// How many changes a watcher may fall behind.
 const WATCH_BACKLOG: usize = 1024;
 
@@ -86,8 +90,6 @@ pub struct Daemon {
     workers: Workers,
     waiters: Waiters,
     watchers: broadcast::Sender<Watched>,
-    /// Actions that wait for their pod's changes to be stored.
-    held: Vec<Action>,
     save_at: Option<Instant>,
 }
 
@@ -116,7 +118,6 @@ impl Daemon {
             workers,
             waiters: Waiters::default(),
             watchers: broadcast::Sender::new(WATCH_BACKLOG),
-            held: Vec::new(),
             save_at: None,
         }
     }
@@ -125,7 +126,9 @@ impl Daemon {
     pub fn run(mut self) -> Result<(), Fatal> {
         let result = self.serve();
         self.workers.cancel_plans();
-        result.and(self.save().map_err(Fatal::from))
+        let saved = self.save();
+        self.workers.wait_for_plans(UNWIND_TIME);
+        result.and(saved.map_err(Fatal::from))
     }
 
     fn serve(&mut self) -> Result<(), Fatal> {
@@ -173,9 +176,11 @@ impl Daemon {
         }
         let made: Vec<_> =
             changes.into_iter().map(|change| change(&mut self.node, self.workers.host(), now())).collect();
-        let must_save = self.node.unsaved().is_urgent() || self.node.unsaved_catalog().is_some();
-        let stored =
-            if must_save { self.save().map_err(|error| Error::NotStored(Arc::new(error))) } else { Ok(()) };
+        let stored = if self.node.must_save() {
+            self.save().map_err(|error| Error::NotStored(Arc::new(error)))
+        } else {
+            Ok(())
+        };
         if let Err(error) = &stored {
             tracing::error!("{error}");
             self.node.roll_back();
@@ -189,8 +194,8 @@ impl Daemon {
     /// Lets the node decide, stores what it must, acts, and tells whoever is waiting.
     fn advance(&mut self) {
         let now = now();
-        self.held.extend(self.node.poll_actions(now));
-        if self.node.unsaved().is_urgent() || self.save_at.is_some_and(|at| at <= now.steady) {
+        self.node.decide(now);
+        if self.node.must_save() || self.save_at.is_some_and(|at| at <= now.steady) {
             if let Err(error) = self.save() {
                 tracing::error!("{error}");
                 self.save_at = Some(now.steady + SAVE_RETRY);
@@ -199,12 +204,8 @@ impl Daemon {
             self.save_at.get_or_insert(now.steady + LAZY_SAVE);
         }
 
-        let unsaved = self.node.unsaved();
-        let ready = self.held.extract_if(.., |action| {
-            !(action.task.waits_for_store() && unsaved.is_urgent_for(action.pod.uid))
-        });
-        let tiers = (!unsaved.is_urgent()).then(|| self.node.tier_values());
-        self.workers.dispatch(ready.collect(), tiers);
+        let (actions, tiers) = self.node.take_actions();
+        self.workers.dispatch(actions, tiers);
 
         for PodChange { before, after } in self.node.take_changes() {
             let entry = match (before, after) {

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
 
 use super::{Host, Message};
-use crate::actuate::{self, PodCgroups};
+use crate::actuate::{self, Execution, PodCgroups};
 use crate::model::{Obstacle, Pod, Uid};
 use crate::node::{Action, Fact, Plan, PlanEnd, PlanReport, Task, TierValues};
 
@@ -14,6 +15,8 @@ pub struct Workers {
     pool: tokio::runtime::Handle,
     /// Stops each pod's latest plan.
     cancels: HashMap<Uid, Arc<AtomicBool>>,
+    /// Each plan holds a sender while it runs. Nothing is ever sent.
+    running: (mpsc::Sender<()>, mpsc::Receiver<()>),
 }
 
 struct Shared {
@@ -28,6 +31,7 @@ impl Workers {
             shared: Arc::new(Shared { host, facts, open: Mutex::default() }),
             pool,
             cancels: HashMap::new(),
+            running: mpsc::channel(),
         }
     }
 
@@ -58,7 +62,11 @@ impl Workers {
                 Task::Apply(plan) => {
                     let cancelled = Arc::new(AtomicBool::new(false));
                     self.cancels.insert(uid, Arc::clone(&cancelled));
-                    self.spawn(move |shared| Some(Fact::Applied(uid, shared.apply(&pod, plan, &cancelled))));
+                    let running = self.running.0.clone();
+                    self.spawn(move |shared| {
+                        let _running = running;
+                        Some(Fact::Applied(uid, shared.apply(&pod, *plan, &cancelled)))
+                    });
                 }
                 Task::CancelPlan => {
                     self.cancels.remove(&uid).iter().for_each(|flag| flag.store(true, Ordering::Release))
@@ -94,6 +102,13 @@ impl Workers {
         }
     }
 
+    /// A cancelled plan that takes longer is stuck in the kernel, and begins nothing new.
+    pub fn wait_for_plans(self, timeout: Duration) {
+        let (own, all_ended) = self.running;
+        drop(own);
+        let _ = all_ended.recv_timeout(timeout);
+    }
+
     fn spawn(&self, job: impl FnOnce(&Shared) -> Option<Fact> + Send + 'static) {
         let shared = Arc::clone(&self.shared);
         self.pool.spawn_blocking(move || {
@@ -114,7 +129,7 @@ impl Shared {
     }
 
     fn prepare(&self, pod: &Pod) -> Fact {
-        let values = self.host.ensure_cgroups(pod).and_then(|cgroups| {
+        let values = self.host.ensure_cgroups(pod).map_err(actuate::Error::from).and_then(|cgroups| {
             let values = actuate::observe(&cgroups)?;
             self.open().insert(pod.uid, Arc::new(cgroups));
             Ok(values)
@@ -130,7 +145,11 @@ impl Shared {
     fn apply(&self, pod: &Pod, plan: Plan, cancelled: &AtomicBool) -> PlanReport {
         let cgroups = self.open().get(&pod.uid).cloned().ok_or_else(|| "its cgroups are not open".to_owned());
         match self.host.tiers().sync().map_err(|error| error.to_string()).and(cgroups) {
-            Ok(cgroups) => actuate::run(&plan, &pod.spec, &cgroups, cancelled),
+            Ok(cgroups) => {
+                let announce =
+                    |progress| drop(self.facts.send(Message::Fact(Fact::Progressed(pod.uid, progress))));
+                actuate::run(Execution::new(plan, Arc::clone(&pod.spec), cgroups), cancelled, announce)
+            }
             Err(why) => PlanReport { actual: plan.from, end: PlanEnd::Blocked(Obstacle::Failed(why)) },
         }
     }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod field;
+mod limits;
 mod patch;
 mod pod;
 mod text;
@@ -14,6 +15,7 @@ mod tests;
 use crate::model::{Invalid, Namespace, PodDefinition, PriorityClass, closest, reject};
 
 pub use field::Field;
+pub use limits::LARGEST_FILE;
 pub use patch::Patch;
 pub use write::{pod_to_json, without_empty};
 pub use yaml::{Yaml, documents, to_yaml};

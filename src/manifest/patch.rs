@@ -1,8 +1,9 @@
 //! The three kinds of patch that `kubectl patch` takes.
 
+use json_patch::PatchOperation;
 use serde_json::{Map, Value};
 
-use super::{Field, Yaml, documents, pod};
+use super::{Field, Yaml, documents, limits, pod};
 use crate::model::{Invalid, PodDefinition, reject};
 
 pub enum Patch {
@@ -24,6 +25,9 @@ impl Patch {
             }
             (Value::Object(fields), false) => Ok(Self::Merge(fields)),
             (Value::Array(_), false) => reject!("it is a list of operations, which needs --type json"),
+            (Value::Array(operations), true) if operations.len() > limits::MOST_OPERATIONS => {
+                reject!("it has {} operations, and the most is {}", operations.len(), limits::MOST_OPERATIONS)
+            }
             (operations @ Value::Array(_), true) => serde_json::from_value(operations)
                 .map(Self::Operations)
                 .map_err(|why| Invalid(format!("it is no JSON patch: {why}"))),
@@ -38,13 +42,23 @@ impl Patch {
     pub fn applied_to(&self, mut pod: Value) -> Result<(PodDefinition, Vec<String>), Invalid> {
         match self {
             Self::Merge(fields) => merge_object(&mut pod, fields)?,
-            Self::Operations(operations) => {
-                json_patch::patch(&mut pod, operations).map_err(|why| Invalid(why.to_string()))?
-            }
+            Self::Operations(operations) => apply_operations(&mut pod, operations)?,
         }
         let mut ignored = Vec::new();
         Ok((pod::read(&Field::root(&Yaml::from_json(&pod)), None, &mut ignored)?, ignored))
     }
+}
+
+/// One at a time, because each copy can double the tree.
+fn apply_operations(target: &mut Value, operations: &[PatchOperation]) -> Result<(), Invalid> {
+    for (index, operation) in operations.iter().enumerate() {
+        json_patch::patch(target, std::slice::from_ref(operation)).map_err(|mut why| {
+            why.operation = index;
+            Invalid(why.to_string())
+        })?;
+        limits::check_tree(target)?;
+    }
+    Ok(())
 }
 
 fn merge_object(target: &mut Value, patch: &Map<String, Value>) -> Result<(), Invalid> {

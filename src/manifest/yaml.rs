@@ -5,10 +5,12 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::Value as Json;
-use serde_saphyr::Spanned;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{Budget, Error, Spanned};
 
+use super::limits::{DEEPEST_NESTING, LARGEST_FILE, MOST_ALIASES, MOST_DOCUMENTS, MOST_VALUES};
 use super::text;
-use crate::model::Invalid;
+use crate::model::{Invalid, reject};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Yaml {
@@ -66,15 +68,56 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Yaml>, Invalid> {
         return Err(slip);
     }
     // Strict booleans keep `no` and `on` as text.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: budget() };
     match serde_saphyr::from_multiple_with_options::<Yaml>(&text, options) {
         Ok(documents) => Ok(documents.into_iter().filter(|document| document.value != Value::Null).collect()),
         Err(error) => {
             let line = error.location().map_or(1, |location| location.line());
+            if let Some(excess) = excess(&error) {
+                reject!("line {line}: it has more than {excess}, which is the most that is read");
+            }
             let why = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
             Err(text::tab_slip(&text, line)
                 .unwrap_or_else(|| Invalid(format!("line {line}: it is not valid YAML or JSON: {why}"))))
         }
+    }
+}
+
+fn budget() -> Option<Budget> {
+    serde_saphyr::budget! {
+        max_depth: DEEPEST_NESTING,
+        max_documents: MOST_DOCUMENTS,
+        max_nodes: MOST_VALUES,
+        max_events: MOST_VALUES * 3,
+        max_aliases: MOST_ALIASES,
+        max_anchors: MOST_ALIASES,
+        max_total_scalar_bytes: LARGEST_FILE,
+        // Many containers may well share one anchor.
+        enforce_alias_anchor_ratio: false,
+    }
+}
+
+/// The limit that `error` is about, if it is about one.
+fn excess(error: &Error) -> Option<String> {
+    let values = || format!("{MOST_VALUES} values, with its aliases expanded");
+    let levels = || format!("{DEEPEST_NESTING} levels of nesting");
+    match error {
+        Error::AliasError { error, .. } => excess(error),
+        Error::AliasReplayLimitExceeded { .. } => Some(values()),
+        Error::Budget { breach, .. } => match breach {
+            BudgetBreach::Depth { .. } => Some(levels()),
+            BudgetBreach::Documents { .. } => Some(format!("{MOST_DOCUMENTS} documents")),
+            BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => Some(values()),
+            BudgetBreach::Aliases { .. } | BudgetBreach::Anchors { .. } => {
+                Some(format!("{MOST_ALIASES} aliases or anchors"))
+            }
+            BudgetBreach::ScalarBytes { .. } => {
+                Some(format!("{} MiB of text, with its aliases expanded", LARGEST_FILE >> 20))
+            }
+            _ => None,
+        },
+        // The scanner meets a long run of brackets before the budget does, and has no variant for it.
+        other => other.to_string().contains("recursion limit exceeded").then(levels),
     }
 }
 

@@ -35,6 +35,7 @@ pub enum EventReason {
     ResizeWithdrawn,
     MemoryThrottled,
     MemoryThrottleLifted,
+    CgroupDrift,
 }
 
 impl EventReason {

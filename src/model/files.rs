@@ -3,8 +3,6 @@
 use std::fmt;
 use std::ops::{Index, IndexMut};
 
-use serde::{Deserialize, Serialize};
-
 use super::{PerLevel, Resource};
 
 pub const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -120,43 +118,6 @@ impl IndexMut<File> for FileValues {
 }
 
 pub type PodValues = PerLevel<FileValues>;
-
-/// A cgroup's memory at one moment, in bytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct MemoryUsage {
-    /// `memory.current`: everything, cache included.
-    pub total: u64,
-    pub anonymous: u64,
-    /// tmpfs and shared memory. The kernel counts it as cache, yet cannot drop it.
-    pub shared: u64,
-    /// Locked file pages.
-    pub locked: u64,
-    /// Kernel memory that reclaim cannot free.
-    pub kernel: u64,
-    pub swapped: u64,
-}
-
-impl MemoryUsage {
-    /// What reclaim cannot free, by kind.
-    pub fn pinned_parts(&self) -> [(&'static str, u64); 5] {
-        [
-            ("anonymous", self.anonymous),
-            ("shared memory or tmpfs", self.shared),
-            ("locked", self.locked),
-            ("kernel", self.kernel),
-            ("swapped", self.swapped),
-        ]
-    }
-
-    pub fn pinned(&self) -> u64 {
-        self.pinned_parts().iter().fold(0, |sum, (_, bytes)| sum.saturating_add(*bytes))
-    }
-
-    /// The least limit that leaves the workload room to run: its pinned memory and a sixteenth.
-    pub fn least_safe_limit(&self) -> u64 {
-        self.pinned().saturating_add(self.pinned() / 16)
-    }
-}
 
 /// A cgroup's use of CPU since it was made.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -8,7 +8,9 @@ mod catalog;
 mod change;
 mod event;
 mod files;
+mod hold;
 mod level;
+mod memory;
 mod name;
 mod outcome;
 mod pod;
@@ -27,15 +29,21 @@ pub use annotations::{Annotations, Protection, QOS_ANNOTATION, ThrottlingFactor}
 pub use catalog::{Catalog, NODE_CRITICAL, Namespace, PriorityClass};
 pub use change::{Bound, Change, Difference, ResourceChanges, SizingChange};
 pub use event::{Event, EventReason};
-pub use files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, MemoryUsage, PodValues, Value};
+pub use files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, PodValues, Value};
+pub use hold::{FailedTrial, Hold, TrialFailure, TrialUnderWay};
 pub use level::{Level, PerLevel};
+pub use memory::{MemoryUsage, Strain, with_margin};
 pub use name::{DEFAULT_NAMESPACE, PodKey, Scope, check_key, closest};
-pub use outcome::{Hold, Misfit, Obstacle, Outcome, Shortfall};
-pub use pod::{ContainerState, ContainerStatus, Credentials, Deletion, InProgress, Pending, Phase, Pod, Uid};
+pub use outcome::{Misfit, Obstacle, Outcome, Shortfall};
+pub use pod::{
+    ContainerState, ContainerStatus, Credentials, Decrease, Deletion, InProgress, Pending, Phase, Pod, Uid,
+};
 pub use quantity::{Quantity, approximate_bytes};
 pub use resources::{Amounts, PerResource, Resource, Resources, Sizing};
 pub use run::{Exit, ExitReason, ProcessId, Run};
-pub use settings::{parse_amounts, parse_duration, parse_pairs};
+pub use settings::{
+    check_trial_window, duration_text, parse_amounts, parse_duration, parse_pairs, parse_trial_window,
+};
 pub use spec::{
     ContainerSpec, OtherResources, PodDefinition, PodSpec, PreemptionPolicy, ResizePolicy, RestartPolicy,
     Role,

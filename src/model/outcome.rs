@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{MemoryUsage, Resource, approximate_bytes};
+use super::{Hold, Resource};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
@@ -99,23 +99,25 @@ pub enum Obstacle {
     Failed(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Hold {
-    /// `None` for the pod's own cgroup.
-    pub container: Option<String>,
-    /// `memory.max` or `memory.high`.
-    pub file: String,
-    pub limit: u64,
-    pub usage: MemoryUsage,
-    pub frozen: bool,
-}
-
 impl Obstacle {
-    /// Whether `other` is the same trouble, leaving aside the usage, which moves all the time.
+    pub fn holds(&self) -> &[Hold] {
+        match self {
+            Self::Held(holds) => holds,
+            Self::Failed(_) => &[],
+        }
+    }
+
+    /// Whether `other` is the same trouble, leaving aside the usage, which moves all the time. Each
+    /// failed trial is a new one.
     pub fn is_like(&self, other: &Self) -> bool {
+        let calm = |hold: &Hold| hold.trial.map(|trial| trial.calm_needed);
+        let is_like = |(ours, theirs): (&Hold, &Hold)| {
+            (&ours.container, ours.limit, calm(ours)) == (&theirs.container, theirs.limit, calm(theirs))
+        };
         match (self, other) {
-            (Self::Held(ours), Self::Held(theirs)) => (ours.iter().map(|hold| (&hold.container, hold.limit)))
-                .eq(theirs.iter().map(|hold| (&hold.container, hold.limit))),
+            (Self::Held(ours), Self::Held(theirs)) => {
+                ours.len() == theirs.len() && ours.iter().zip(theirs).all(is_like)
+            }
             _ => self == other,
         }
     }
@@ -129,39 +131,5 @@ impl fmt::Display for Obstacle {
                 f.write_str(&holds.iter().map(Hold::to_string).collect::<Vec<_>>().join("; "))
             }
         }
-    }
-}
-
-impl fmt::Display for Hold {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.container {
-            Some(name) => write!(f, "{} of container {name:?}", self.file)?,
-            None => write!(f, "{} of the pod", self.file)?,
-        }
-        write!(f, " cannot go down to {}: ", approximate_bytes(self.limit))?;
-        if self.frozen {
-            return f.write_str("its cgroup is frozen");
-        }
-        if self.usage.least_safe_limit() <= self.limit {
-            return write!(
-                f,
-                "its usage is {} ({} bytes), and the kernel could not reclaim enough of it",
-                approximate_bytes(self.usage.total),
-                self.usage.total
-            );
-        }
-        let parts: Vec<String> = (self.usage.pinned_parts().iter())
-            .filter(|(_, bytes)| *bytes > 0)
-            .map(|(kind, bytes)| format!("{} {kind}", approximate_bytes(*bytes)))
-            .collect();
-        write!(
-            f,
-            "its usage that cannot be reclaimed is {} ({} bytes: {}), so the least that would fit \
-             now is {}Mi",
-            approximate_bytes(self.usage.pinned()),
-            self.usage.pinned(),
-            parts.join(", "),
-            self.usage.least_safe_limit().div_ceil(1 << 20)
-        )
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amounts, Annotations, Exit, Level, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId, QosClass,
-    Resource, Resources, Role, Sizing,
+    Amounts, Annotations, Exit, Hold, Level, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId, QosClass,
+    Resource, Resources, Role, Sizing, TrialUnderWay,
 };
 
 pub type Uid = uuid::Uuid;
@@ -53,6 +54,9 @@ pub struct Pod {
     /// Its own cgroup stalled under `memory.high`, and has none for as long as a container runs.
     #[serde(default)]
     pub unthrottled: bool,
+    /// The trial's window, if the request that is yet to land named one.
+    #[serde(default)]
+    pub trial_window: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +80,15 @@ pub struct InProgress {
     pub obstacle: Option<Obstacle>,
     pub generation: u64,
     pub since: Timestamp,
+    /// Not stored, because no trial outlives its daemon.
+    #[serde(skip)]
+    pub trial: Option<TrialUnderWay>,
+}
+
+impl InProgress {
+    pub fn new(generation: u64, since: Timestamp) -> Self {
+        Self { obstacle: None, generation, since, trial: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +116,17 @@ pub struct ContainerStatus {
     /// At the last resize it held processes that resizelet did not start, and so cannot restart.
     #[serde(default)]
     pub occupied: bool,
+    /// The latest change of its own memory limit or the pod's, if that was a decrease.
+    #[serde(default)]
+    pub last_decrease: Option<Decrease>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Decrease {
+    pub at: Timestamp,
+    /// `None` if there was no limit.
+    pub from: Option<u64>,
+    pub to: u64,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -234,5 +258,13 @@ impl Pod {
 
     pub fn obstacle(&self) -> Option<&Obstacle> {
         self.in_progress.as_ref()?.obstacle.as_ref()
+    }
+
+    pub fn holds(&self) -> &[Hold] {
+        self.obstacle().map_or(&[], Obstacle::holds)
+    }
+
+    pub fn trial(&self) -> Option<&TrialUnderWay> {
+        self.in_progress.as_ref()?.trial.as_ref()
     }
 }

@@ -38,6 +38,31 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     }
 }
 
+/// As [`parse_duration`] reads it, to the millisecond.
+pub fn duration_text(duration: Duration) -> String {
+    let (millis, seconds) = (duration.as_millis(), duration.as_secs());
+    let parts = [
+        (seconds / 3600, "h"),
+        (seconds / 60 % 60, "m"),
+        (seconds % 60, "s"),
+        (duration.subsec_millis().into(), "ms"),
+    ];
+    let named =
+        parts.iter().filter(|(amount, _)| *amount > 0).map(|(amount, unit)| format!("{amount}{unit}"));
+    if millis == 0 { "0s".to_owned() } else { named.collect() }
+}
+
+pub fn parse_trial_window(text: &str) -> Result<Duration, Invalid> {
+    check_trial_window(parse_duration(text)?)
+}
+
+pub fn check_trial_window(window: Duration) -> Result<Duration, Invalid> {
+    if window > Duration::from_hours(1) {
+        reject!("a trial of {} is too long: the most is 1h", duration_text(window));
+    }
+    Ok(window)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -54,6 +79,10 @@ mod tests {
     #[test]
     fn a_duration_needs_its_unit() {
         assert_eq!(parse_duration("1m30s"), Ok(Duration::from_secs(90)));
+        for text in ["0s", "2s", "1m4s", "1h500ms"] {
+            assert_eq!(duration_text(parse_duration(text).unwrap()), text);
+        }
+        assert!(parse_trial_window("61m").unwrap_err().0.contains("the most is 1h"));
         assert!(parse_duration("30").is_err() && parse_duration("-1s").is_err());
     }
 }

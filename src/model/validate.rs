@@ -8,11 +8,20 @@ use super::{
     Resource, RestartPolicy, Role, Sizing, reject,
 };
 
-const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+/// Of a pod's labels, and of its annotations.
+const MAX_METADATA_BYTES: usize = 256 * 1024;
+const MAX_CONTAINERS: usize = 256;
 
 impl PodDefinition {
     /// Fills in the defaults and checks every rule of creation.
     pub fn validated(mut self) -> Result<Self, Invalid> {
+        if self.spec.containers.len() > MAX_CONTAINERS {
+            reject!(
+                "{}: it has {} containers, and the most is {MAX_CONTAINERS}",
+                self.key,
+                self.spec.containers.len()
+            );
+        }
         self.sizing = self.sizing.with_defaults(&self.spec);
         self.check().map_err(|why| why.within(&self.key))?;
         Ok(self)
@@ -25,9 +34,11 @@ impl PodDefinition {
         for key in self.annotations.keys() {
             check_key("annotation", key)?;
         }
-        let size: usize = self.annotations.iter().map(|(key, value)| key.len() + value.len()).sum();
-        if size > MAX_ANNOTATION_BYTES {
-            reject!("its annotations take {size} bytes, and the most is {MAX_ANNOTATION_BYTES}");
+        for (what, entries) in [("labels", &self.labels), ("annotations", &self.annotations)] {
+            let size: usize = entries.iter().map(|(key, value)| key.len() + value.len()).sum();
+            if size > MAX_METADATA_BYTES {
+                reject!("its {what} take {size} bytes, and the most is {MAX_METADATA_BYTES}");
+            }
         }
         Annotations::parse(&self.annotations)?;
 
@@ -171,6 +182,21 @@ mod tests {
     fn a_limit_alone_becomes_the_request_too() {
         let pod = definition("p", &["-/1 0/1Gi"]).validated().unwrap();
         assert_eq!(pod.sizing.containers, [resources("1 0/1Gi")]);
+    }
+
+    #[test]
+    fn a_pod_has_a_greatest_size() {
+        assert!(definition("p", &["- -"; 256]).validated().is_ok());
+        assert!(
+            definition("p", &["- -"; 257])
+                .validated()
+                .unwrap_err()
+                .0
+                .contains("257 containers, and the most is 256")
+        );
+        let mut pod = definition("p", &["- -"]);
+        pod.labels = (0..5000).map(|number| (format!("key-{number}"), "v".repeat(60))).collect();
+        assert!(pod.validated().unwrap_err().0.contains("its labels take"));
     }
 
     #[test]

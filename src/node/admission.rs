@@ -137,7 +137,7 @@ impl Node {
                 .obstacle()
                 .filter(|obstacle| matches!(obstacle, Obstacle::Held(holds) if holds.iter().any(untouched)));
             pod.in_progress =
-                Some(InProgress { obstacle: obstacle.cloned(), generation: pod.generation, since: now.wall });
+                Some(InProgress { obstacle: obstacle.cloned(), ..InProgress::new(pod.generation, now.wall) });
         });
         self.nudges.push((before.uid, Nudge::LiftDelays));
         if before.obstacle().is_some() {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::ledger::Save;
+use super::timers::Timer;
 use super::work::Job;
 use super::{Node, Now, Task};
 use crate::model::{Deletion, Pod, Role, Uid};
@@ -18,7 +19,7 @@ impl Node {
         if at <= now.steady {
             self.mark_deleted(uid, Deletion::after(0, now.wall));
         } else {
-            self.timers.insert((at, uid));
+            self.timers.set(uid, Timer::Expiry, at);
         }
     }
 
@@ -29,8 +30,9 @@ impl Node {
         self.ledger.edit(uid, Save::Later, |pod| (pod.pending, pod.in_progress) = (None, None));
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
         let mut tasks = Vec::new();
-        if let Some(Job::Applying { cancelled: cancelled @ false, .. }) = &mut work.job {
-            *cancelled = true;
+        if let Some(Job::Applying(job)) = &mut work.job
+            && !std::mem::replace(&mut job.cancelled, true)
+        {
             tasks.push(Task::CancelPlan);
         }
         if !work.may_try(now.steady) {
@@ -38,7 +40,7 @@ impl Node {
         }
         // A start can hang, as in a frozen cgroup. Once the grace period is over, teardown kills it.
         if work.is_starting() && !grace_left(&pod, now).is_zero() {
-            self.timers.insert((now.steady + grace_left(&pod, now), uid));
+            self.timers.set(uid, Timer::Grace, now.steady + grace_left(&pod, now));
             return tasks;
         }
         work.forget_starts();

@@ -65,13 +65,13 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(policy: NodePolicy, stored: Vec<Pod>) -> Self {
+    pub fn new(policy: NodePolicy, stored: Vec<Pod>, held_by_strays: Amounts) -> Self {
         let mut ledger = Self {
             policy,
             pods: HashMap::new(),
             names: BTreeMap::new(),
             queue: BTreeSet::new(),
-            charged: Amounts::default(),
+            charged: held_by_strays,
             tiers: TierSums::default(),
             // Allocatable may have risen since the pods were stored.
             room_freed: true,
@@ -94,6 +94,10 @@ impl Ledger {
 
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.names.values().filter_map(|&uid| self.get(uid))
+    }
+
+    pub fn pod_count(&self) -> usize {
+        self.pods.len()
     }
 
     pub fn deferred(&self) -> impl Iterator<Item = &Arc<Pod>> {

@@ -2,11 +2,13 @@
 //!
 //! Nothing here does I/O or reads a clock. The owner feeds in requests and facts, then collects
 //! what to store and announce ([`Node::unsaved`], [`Node::take_changes`]) and what to do
-//! ([`Node::poll_actions`]). Actions follow from state alone, so a node that is restored from the
+//! ([`Node::decide`], [`Node::take_actions`]). Actions follow from state alone, so a node that is restored from the
 //! store carries on where it was.
 
 mod admission;
 mod catalog;
+mod cooldown;
+mod drift;
 mod ending;
 mod events;
 mod facts;
@@ -14,10 +16,12 @@ mod ledger;
 mod plan;
 mod policy;
 mod preview;
+mod progress;
 mod reconcile;
 mod requests;
 mod runs;
 mod stall;
+mod timers;
 mod values;
 mod work;
 
@@ -31,16 +35,19 @@ use crate::model::{Amounts, Catalog, ContainerStatus, Event, Outcome, Pod, PodKe
 use catalog::StoredCatalog;
 use events::EventLog;
 use ledger::{Ledger, Save};
+use timers::Timers;
 use work::{Nudge, Work};
 
-pub use facts::{Fact, PlanEnd, PlanReport};
+pub use cooldown::Cooldown;
+pub use facts::Fact;
 pub use ledger::Unsaved;
-pub use plan::{Plan, Write};
+pub use plan::{Plan, TrialTerms, Write};
 pub use policy::NodePolicy;
 pub use preview::Preview;
+pub use progress::{PlanEnd, PlanProgress, PlanReport};
 pub use reconcile::{Action, Task};
 pub use requests::{Effect, Expected, Origin, Refusal};
-pub use values::TierValues;
+pub use values::{TierValues, cpu_of_pod_weight};
 
 /// One moment on two clocks: `wall` is recorded, and `steady` drives timers.
 #[derive(Debug, Clone, Copy)]
@@ -57,11 +64,13 @@ pub struct Node {
     catalog: StoredCatalog,
     /// What is known of each pod beyond its stored record.
     work: HashMap<Uid, Work>,
-    /// Pods to look at in the next [`Node::poll_actions`].
+    /// Pods to look at in the next [`Node::decide`].
     attention: BTreeSet<Uid>,
     /// What requests do to `work`. It waits for that call too, so that a roll-back leaves no trace.
     nudges: Vec<(Uid, Nudge)>,
-    timers: BTreeSet<(Instant, Uid)>,
+    timers: Timers,
+    /// Decided, and not yet taken. Some wait here until their pod is stored.
+    actions: Vec<Action>,
 }
 
 /// All that outlives the daemon.
@@ -70,6 +79,8 @@ pub struct Stored {
     pub pods: Vec<Pod>,
     pub events: Vec<Event>,
     pub catalog: Catalog,
+    /// The room of pod cgroups that run on although their records are lost.
+    pub held_by_strays: Amounts,
 }
 
 /// A pod that changed: `after` is `None` once it is gone.
@@ -81,10 +92,10 @@ pub struct PodChange {
 impl Node {
     /// Takes every stored pod back at its allocation, whether or not the node still has room.
     pub fn restore(policy: NodePolicy, boot_id: String, stored: Stored, now: Now) -> Self {
-        let Stored { pods, events, catalog } = stored;
+        let Stored { pods, events, catalog, held_by_strays } = stored;
         let uids: BTreeSet<Uid> = pods.iter().map(|pod| pod.uid).collect();
         let mut node = Self {
-            ledger: Ledger::new(policy, pods),
+            ledger: Ledger::new(policy, pods, held_by_strays),
             policy,
             boot_id,
             events: EventLog::new(events),
@@ -92,7 +103,8 @@ impl Node {
             work: HashMap::new(),
             nudges: Vec::new(),
             attention: uids.clone(),
-            timers: BTreeSet::new(),
+            timers: Timers::default(),
+            actions: Vec::new(),
         };
         for uid in uids {
             node.initialize_again_after_reboot(uid);
@@ -124,10 +136,6 @@ impl Node {
     /// The room that all pods hold together.
     pub fn charged(&self) -> Amounts {
         self.ledger.charged()
-    }
-
-    pub fn tier_values(&self) -> TierValues {
-        self.ledger.tier_values()
     }
 
     pub fn pod(&self, uid: Uid) -> Option<&Arc<Pod>> {
@@ -174,19 +182,24 @@ impl Node {
         values::oom_score_adj(&self.policy, pod, &pod.actuated, container)
     }
 
-    /// Whether no action is under way.
+    /// Whether no action is under way, leaving aside trials, which take their time.
     pub fn is_idle(&self) -> bool {
-        self.work.values().all(Work::is_idle)
+        self.work.values().all(|work| work.is_idle() || work.is_on_trial())
     }
 
-    /// When [`Node::poll_actions`] must be called again at the latest.
+    /// When [`Node::decide`] must be called again at the latest.
     pub fn next_deadline(&self) -> Option<Instant> {
-        self.timers.first().map(|&(at, _)| at)
+        self.timers.next()
     }
 
     /// The pods that differ from the store.
     pub fn unsaved(&self) -> &Unsaved {
         self.ledger.unsaved()
+    }
+
+    /// Whether some change may not be acknowledged or acted on until it is stored.
+    pub fn must_save(&self) -> bool {
+        self.unsaved().is_urgent() || self.unsaved_catalog().is_some()
     }
 
     /// The events that the store lacks, and the sequence number of the oldest that it should keep.
@@ -211,7 +224,7 @@ impl Node {
     }
 
     /// Undoes the requests made since [`Node::take_changes`], for when they cannot be stored.
-    /// No fact may have been handled, and no action polled, in between.
+    /// No fact may have been handled, and nothing decided, in between.
     pub fn roll_back(&mut self) {
         self.ledger.roll_back();
         self.events.roll_back();

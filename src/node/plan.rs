@@ -1,5 +1,7 @@
 //! The ordered writes that take a pod's cgroups from what they hold to what they should.
 
+use std::time::Duration;
+
 use crate::model::{File, Level, PodValues, Resource, Value};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -10,6 +12,20 @@ pub struct Plan {
     pub writes: Vec<Write>,
     /// Containers whose processes get a new `oom_score_adj`.
     pub oom_scores: Vec<(usize, i32)>,
+    pub trial: TrialTerms,
+}
+
+/// How the plan's memory decreases are tried out.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TrialTerms {
+    /// Zero leaves the plain check.
+    pub window: Duration,
+    /// A trial failed not long ago, so the usage is only looked at.
+    pub barred: bool,
+    /// The cgroups whose processes have all run for longer than the window.
+    pub seasoned: Vec<Level>,
+    /// The containers that will not run again.
+    pub ended: Vec<usize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +39,10 @@ pub struct Write {
 impl Write {
     pub fn lowers(&self) -> bool {
         self.to < self.from
+    }
+
+    pub fn lowers_memory_cap(&self) -> bool {
+        self.file.caps_memory() && self.lowers()
     }
 }
 

@@ -19,9 +19,17 @@ pub struct NodePolicy {
     pub throttling_deadline: Option<Duration>,
     /// How long a pod that has ended stays listed.
     pub finished_pod_retention: Duration,
+    /// For how long a lower memory limit is tried out, unless the request says.
+    pub trial_window: Duration,
+    /// Pods that have ended count too, and make way for new ones.
+    pub max_pods: usize,
 }
 
 impl NodePolicy {
+    pub(super) fn trial_window(&self, pod: &Pod) -> Duration {
+        pod.trial_window.unwrap_or(self.trial_window)
+    }
+
     pub(super) fn protection(&self, pod: &Pod) -> Protection {
         match (pod.qos, pod.policy().protection) {
             (QosClass::BestEffort, _) => Protection::None,

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::ledger::Save;
 use super::plan::ordered_writes;
 use super::values::{oom_score_adj, pod_values};
-use super::work::{Job, Step};
-use super::{Node, Now, Plan};
+use super::work::{Applying, Job, Step};
+use super::{Node, Now, Plan, TierValues, TrialTerms};
 use crate::model::{
-    ContainerState, EventReason, Exit, File, Obstacle, Pod, PodValues, Resource, Role, Run, Uid,
+    ContainerState, EventReason, Exit, File, Level, Obstacle, Pod, PodValues, Resource, Role, Run, Uid,
 };
 
 /// Something for the node's owner to carry out. The [`Fact`](super::Fact) that each task names
@@ -25,8 +25,8 @@ pub struct Action {
 pub enum Task {
     /// Make the pod's cgroups if they are missing, and read their files: `Prepared`.
     Prepare,
-    /// `Applied`.
-    Apply(Plan),
+    /// Any number of `Progressed`, then `Applied`.
+    Apply(Box<Plan>),
     /// Read the memory usage of the pod's cgroups: `Probed`.
     Probe,
     /// Stop the plan under way before its next write.
@@ -42,33 +42,38 @@ pub enum Task {
 impl Task {
     /// Whether the task must wait until the pod's changes are stored. A crashed container starts
     /// again even while the store's disk is full.
-    pub fn waits_for_store(&self) -> bool {
+    fn waits_for_store(&self) -> bool {
         !matches!(self, Self::Prepare | Self::Probe | Self::Start { .. })
     }
 }
 
 impl Node {
-    pub fn poll_actions(&mut self, now: Now) -> Vec<Action> {
-        while let Some(&(_, uid)) = self.timers.first().filter(|&&(at, _)| at <= now.steady) {
-            self.timers.pop_first();
-            self.attention.insert(uid);
-        }
-        let mut actions = Vec::new();
+    /// Works out the next steps for each pod that has changed or whose time has come.
+    pub fn decide(&mut self, now: Now) {
+        self.attention.extend(std::iter::from_fn(|| self.timers.pop_due(now.steady)));
         loop {
             self.retry_deferred(now);
             for (uid, nudge) in std::mem::take(&mut self.nudges) {
                 self.pod_and_work(uid).into_iter().for_each(|(_, work)| work.nudge(&nudge));
             }
-            let Some(uid) = self.attention.pop_first() else { return actions };
+            let Some(uid) = self.attention.pop_first() else { return };
             let Some((pod, _)) = self.pod_and_work(uid) else {
-                if let Some(at) = self.work.remove(&uid).and_then(|work| work.expires_at) {
-                    self.timers.remove(&(at, uid));
-                }
+                self.work.remove(&uid);
+                self.timers.forget(uid);
                 continue;
             };
             let tasks = if pod.is_ending() { self.wind_down(uid, now) } else { self.keep_up(uid, now) };
-            actions.extend(tasks.into_iter().map(|task| Action { pod: Arc::clone(&pod), task }));
+            self.actions.extend(tasks.into_iter().map(|task| Action { pod: Arc::clone(&pod), task }));
         }
+    }
+
+    /// The actions that rest on nothing unsaved, and what the tiers should hold unless that does.
+    pub fn take_actions(&mut self) -> (Vec<Action>, Option<TierValues>) {
+        let unsaved = self.ledger.unsaved();
+        let is_ready =
+            |action: &mut Action| !(action.task.waits_for_store() && unsaved.is_urgent_for(action.pod.uid));
+        let tiers = (!unsaved.is_urgent()).then(|| self.ledger.tier_values());
+        (self.actions.extract_if(.., is_ready).collect(), tiers)
     }
 
     fn keep_up(&mut self, uid: Uid, now: Now) -> Vec<Task> {
@@ -136,13 +141,19 @@ impl Node {
         let policy = self.policy;
         let (pod, work) = self.pod_and_work(uid)?;
         let target = pod_values(&policy, &pod, &pod.allocated);
+        let window = policy.trial_window(&pod);
         match &mut work.job {
-            Some(Job::Applying { sizing, target: aimed_at, cancelled }) => {
-                let outdated = **sizing != pod.allocated || *aimed_at != target;
-                return (outdated && !std::mem::replace(cancelled, true)).then_some(Task::CancelPlan);
+            Some(Job::Applying(job)) => {
+                let outdated = job.sizing != pod.allocated || job.target != target || job.window != window;
+                return (outdated && !std::mem::replace(&mut job.cancelled, true))
+                    .then_some(Task::CancelPlan);
             }
             Some(_) => return None,
             None => {}
+        }
+        if work.audit_at.take_if(|at| *at <= now.steady).is_some() && work.actual.is_some() {
+            work.job = Some(Job::Preparing);
+            return Some(Task::Prepare);
         }
         if work.is_stopping() || !work.may_try(now.steady) {
             return None;
@@ -158,12 +169,17 @@ impl Node {
         {
             return None;
         }
-        work.job = Some(Job::Applying {
-            sizing: Box::new(pod.allocated.clone()),
+        let job = Applying {
+            sizing: pod.allocated.clone(),
             target: target.clone(),
+            window,
+            on_trial: false,
             cancelled: false,
-        });
-        Some(Task::Apply(self.plan(&pod, actual, &target)))
+        };
+        work.job = Some(Job::Applying(Box::new(job)));
+        let barred = !window.is_zero() && work.cooldown.bars_trial(pod.holds(), now.steady);
+        let trial = TrialTerms { barred, ..trial_terms(&pod, window, now) };
+        Some(Task::Apply(Box::new(Plan { trial, ..self.plan(&pod, actual, &target) })))
     }
 
     pub(super) fn plan(&self, pod: &Pod, from: PodValues, target: &PodValues) -> Plan {
@@ -172,7 +188,7 @@ impl Node {
             .map(|index| (index, score(&pod.allocated, index)))
             .filter(|&(index, new)| new != score(&pod.actuated, index))
             .collect();
-        Plan { writes: ordered_writes(&from, target), from, oom_scores }
+        Plan { writes: ordered_writes(&from, target), from, oom_scores, trial: TrialTerms::default() }
     }
 
     fn start_containers(&mut self, uid: Uid, now: Now) -> Vec<Task> {
@@ -185,9 +201,10 @@ impl Node {
                 && work.containers[index].start_at.is_none_or(|at| at <= now.steady)
         };
         let mut due: Vec<usize> = (0..pod.containers.len()).filter(|&index| is_due(index)).collect();
-        let Some(actual) = work.actual.as_ref().filter(|_| work.job.is_none() && !work.is_stopping()) else {
-            return Vec::new();
-        };
+        // A trial can be long, and only a container that was stopped for this very resize waits for it.
+        due.retain(|&index| work.job.is_none() || !pod.containers[index].restarting);
+        let may_start = (work.job.is_none() || work.is_on_trial()) && !work.is_stopping();
+        let Some(actual) = work.actual.as_ref().filter(|_| may_start) else { return Vec::new() };
         if due.is_empty() {
             if pod.started_at.is_none() && !work.is_starting() {
                 self.edit(uid, Save::Now, |pod| pod.started_at = Some(now.wall));
@@ -227,9 +244,28 @@ impl Node {
         let settled = work.is_idle() && work.actual.is_some() && work.may_try(now.steady);
         if settled && !restarts_left && in_progress.obstacle.is_none() {
             self.record_resize(&pod, EventReason::ResizeCompleted, in_progress.generation, None, now);
-            self.edit(uid, Save::Later, |pod| pod.in_progress = None);
+            self.edit(uid, Save::Later, |pod| {
+                pod.in_progress = None;
+                pod.trial_window.take_if(|_| pod.pending.is_none());
+            });
         }
     }
+}
+
+fn trial_terms(pod: &Pod, window: Duration, now: Now) -> TrialTerms {
+    let is_seasoned = |index: usize| match pod.containers[index].state {
+        ContainerState::Running { since, .. } => {
+            Duration::try_from(now.wall.duration_since(since)).is_ok_and(|age| age >= window)
+        }
+        ContainerState::Terminated(_) => true,
+        ContainerState::Waiting => false,
+    };
+    let containers = || 0..pod.containers.len();
+    let mut seasoned: Vec<Level> =
+        containers().filter(|&index| is_seasoned(index)).map(Level::Container).collect();
+    seasoned.extend((seasoned.len() == pod.containers.len()).then_some(Level::Pod));
+    let ended = containers().filter(|&index| pod.containers[index].final_exit_code().is_some()).collect();
+    TrialTerms { window, barred: false, seasoned, ended }
 }
 
 /// An empty cgroup runs as soon as it exists. As an init container it has nothing to wait for.

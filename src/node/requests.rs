@@ -1,13 +1,15 @@
 //! What clients ask of the node. A refused request changes nothing.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::ledger::Save;
 use super::work::Nudge;
 use super::{Node, Now};
 use crate::model::{
-    Annotations, ContainerStatus, Credentials, Deletion, EventReason, Invalid, Misfit, Pod, PodDefinition,
-    PodKey, QOS_ANNOTATION, Resource, Sizing, SizingChange, Uid, validate_resize, validate_sizing,
+    Annotations, ContainerStatus, Credentials, Deletion, EventReason, Invalid, Misfit, Obstacle, Pod,
+    PodDefinition, PodKey, QOS_ANNOTATION, Resource, Sizing, SizingChange, Uid, validate_resize,
+    validate_sizing,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -24,6 +26,8 @@ pub enum Refusal {
     Ended(PodKey),
     #[error("{key} has {what} {found}, not {expected}; read it again")]
     Stale { key: PodKey, what: &'static str, found: String, expected: String },
+    #[error("the node has {0} pods, which is its maxPods; delete one, or raise that in the config")]
+    TooManyPods(usize),
     /// For a new pod only. A resize that does not fit is stored.
     #[error("{0}")]
     NoRoom(Misfit),
@@ -63,6 +67,7 @@ impl Node {
         self.catalog().resolve_priority(&mut spec).map_err(|why| why.within(&key))?;
         let charged = sizing.requests(&spec);
         self.fit(Default::default(), charged).map_err(Refusal::NoRoom)?;
+        self.make_way_for_pod(now)?;
         let pod = Pod {
             uid: origin.uid,
             key,
@@ -86,11 +91,25 @@ impl Node {
             finished_at: None,
             deletion: None,
             unthrottled: false,
+            trial_window: None,
         };
         self.record(&pod, EventReason::Admitted, format!("admitted with requests {charged}"), now);
         self.ledger.insert(pod);
         self.attention.insert(origin.uid);
         Ok(origin.uid)
+    }
+
+    /// At the limit, the pod that ended first is deleted before its time.
+    fn make_way_for_pod(&mut self, now: Now) -> Result<(), Refusal> {
+        let most = self.policy.max_pods;
+        let staying = || self.pods().filter(|pod| pod.deletion.is_none());
+        if self.ledger.pod_count() < most || staying().count() < most {
+            return Ok(());
+        }
+        let oldest = staying().filter_map(|pod| Some((pod.finished_at?, pod.uid))).min();
+        let (_, uid) = oldest.ok_or(Refusal::TooManyPods(most))?;
+        self.mark_deleted(uid, Deletion::after(0, now.wall));
+        Ok(())
     }
 
     /// Changes some of a pod's desired resources, and tries to admit the result.
@@ -105,6 +124,26 @@ impl Node {
         let sizing = change.applied_to(&pod.spec, &pod.desired).map_err(|why| why.within(key))?;
         self.set_desired(&pod, sizing, now)?;
         Ok(pod.uid)
+    }
+
+    /// Sets the window for the trials of the resize that was just asked for, retries included.
+    /// Another window is another question, so it does not wait out an earlier failure.
+    pub fn choose_trial_window(&mut self, uid: Uid, window: Duration) {
+        let is_news = |pod: &&Arc<Pod>| {
+            (pod.pending.is_some() || pod.in_progress.is_some()) && self.policy.trial_window(pod) != window
+        };
+        if self.pod(uid).filter(is_news).is_none() {
+            return;
+        }
+        self.edit(uid, Save::Now, |pod| {
+            pod.trial_window = Some(window);
+            if let Some(Obstacle::Held(holds)) =
+                pod.in_progress.as_mut().and_then(|state| state.obstacle.as_mut())
+            {
+                let trials = holds.iter_mut().filter_map(|hold| hold.trial.as_mut());
+                trials.for_each(|trial| trial.calm_needed = Duration::ZERO);
+            }
+        });
     }
 
     /// Makes an existing pod match a definition: its resources, labels and annotations.
@@ -139,10 +178,11 @@ impl Node {
         Ok(pod.uid)
     }
 
-    /// Withdraws a pending or held resize. It may remove a value: one that never took effect.
+    /// Withdraws a resize that is pending, held or on trial. It may remove a value: one that never took effect.
     pub fn cancel(&mut self, key: &PodKey, expected: Expected, now: Now) -> Result<Uid, Refusal> {
         let pod = self.changeable(key, expected)?;
-        let sizing = if pod.obstacle().is_some() { &pod.actuated } else { &pod.allocated };
+        let sizing =
+            if pod.obstacle().is_some() || pod.trial().is_some() { &pod.actuated } else { &pod.allocated };
         validate_sizing(&pod.spec, sizing)
             .map_err(|why| why.within("the resize has partly landed, so resize it instead").within(key))?;
         self.desire(&pod, sizing.clone(), now);
@@ -203,6 +243,9 @@ impl Node {
     fn desire(&mut self, pod: &Pod, sizing: Sizing, now: Now) {
         self.edit(pod.uid, Save::Now, |pod| {
             pod.generation += u64::from(sizing != pod.desired);
+            if sizing.levels().any(|level| sizing[level].differs_in(&pod.desired[level], Resource::Memory)) {
+                pod.trial_window = None;
+            }
             pod.desired = sizing;
         });
         self.admit(pod.uid, now);

@@ -4,16 +4,20 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::ledger::Save;
+use super::timers::Timer;
 use super::work::Step;
 use super::{Node, Now};
 use crate::model::{
-    ContainerState, ContainerStatus, EventReason, Exit, ExitReason, Pod, RestartPolicy, Role, Run, Uid,
+    ContainerState, ContainerStatus, Decrease, EventReason, Exit, ExitReason, Pod, RestartPolicy, Role, Run,
+    Uid, approximate_bytes, duration_text,
 };
 
 const FIRST_CRASH_DELAY: Duration = Duration::from_secs(10);
 const LONGEST_CRASH_DELAY: Duration = Duration::from_secs(300);
 /// A run this long ends a series of crashes.
 const STABLE_RUN: jiff::SignedDuration = jiff::SignedDuration::from_mins(10);
+/// An OOM kill within this time of a memory decrease is put down to it.
+const SOON: Duration = Duration::from_mins(10);
 
 impl Node {
     pub(super) fn handle_run(&mut self, run: &Run, now: Now) {
@@ -64,7 +68,7 @@ impl Node {
         });
     }
 
-    pub(super) fn end_run(&mut self, uid: Uid, index: usize, exit: Exit, now: Now) {
+    pub(super) fn end_run(&mut self, uid: Uid, index: usize, mut exit: Exit, now: Now) {
         let Some((pod, work)) = self.pod_and_work(uid) else { return };
         let status = &pod.containers[index];
         let restarts = !pod.is_ending() && (status.restarting || restarts_after(&pod, index, &exit));
@@ -92,7 +96,9 @@ impl Node {
         let (reason, message) = match exit.reason {
             ExitReason::StartError => (EventReason::Failed, format!("container {name:?}: {}", exit.message)),
             ExitReason::OOMKilled => {
-                (EventReason::OOMKilled, format!("container {name} ran out of memory and was killed"))
+                let after = status.last_decrease.and_then(|decrease| soon_after(decrease, &exit));
+                exit.message = format!("ran out of memory and was killed{}", after.unwrap_or_default());
+                (EventReason::OOMKilled, format!("container {name} {}", exit.message))
             }
             _ => (EventReason::Exited, format!("container {name} exited with code {}", exit.code)),
         };
@@ -101,7 +107,7 @@ impl Node {
         }
         self.record(&pod, reason, message, now);
         if let Some(delay) = delay {
-            self.timers.insert((now.steady + delay, uid));
+            self.timers.set(uid, Timer::Start(index), now.steady + delay);
             self.record(
                 &pod,
                 EventReason::BackOff,
@@ -147,6 +153,19 @@ impl Node {
             }
         }
     }
+}
+
+fn soon_after(Decrease { at, from, to }: Decrease, exit: &Exit) -> Option<String> {
+    // The decrease is dated by its report, which a kill that follows at once can precede.
+    let since = u64::try_from(exit.finished_at.duration_since(at).as_secs()).map(Duration::from_secs).ok()?;
+    let from = from.map_or("none".to_owned(), approximate_bytes);
+    (since <= SOON).then(|| {
+        format!(
+            ", {} after its memory limit went down from {from} to {}",
+            duration_text(since),
+            approximate_bytes(to)
+        )
+    })
 }
 
 fn restarts_after(pod: &Pod, index: usize, exit: &Exit) -> bool {

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use super::ledger::Save;
+use super::timers::Timer;
 use super::{Node, Now, Task};
 use crate::model::{EventReason, File, Level, MemoryUsage, PerLevel, Pod, Uid, approximate_bytes};
 
@@ -30,7 +31,7 @@ impl Node {
             return Some(Task::Probe);
         } else if watch.probe_at.is_none() && !watch.probing {
             let at = *watch.probe_at.insert(now.steady + PROBE_INTERVAL);
-            self.timers.insert((at, uid));
+            self.timers.set(uid, Timer::Probe, at);
         }
         None
     }

@@ -84,6 +84,11 @@ fn pod_weight(millicores: u64) -> u64 {
     1 + (shares(millicores) - 2) * 9999 / 262_142
 }
 
+/// The greatest request that gives a pod this weight, to within a millicore.
+pub fn cpu_of_pod_weight(weight: u64) -> u64 {
+    (weight.min(10_000) * 262_142 / 9999 + 1) * 1000 / 1024
+}
+
 /// The container runtimes' conversion: a curve through 1, 100 and 10000, with one CPU at 100.
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it lies within 1 to 10000")]
 fn container_weight(millicores: u64) -> u64 {

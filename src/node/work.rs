@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::cooldown::Cooldown;
 use super::stall::StallWatch;
 use crate::model::{PodValues, Sizing};
 
@@ -17,6 +18,9 @@ pub struct Work {
     failures: u32,
     /// A client waits for the next attempt at a held or failed plan.
     pub recheck: bool,
+    pub cooldown: Cooldown,
+    /// When to read the files again, in case someone else has changed them.
+    pub audit_at: Option<Instant>,
     pub containers: Vec<ContainerWork>,
     pub stalls: StallWatch,
     /// When a pod that has ended is deleted.
@@ -32,8 +36,17 @@ pub enum Nudge {
 
 pub enum Job {
     Preparing,
-    Applying { sizing: Box<Sizing>, target: PodValues, cancelled: bool },
+    Applying(Box<Applying>),
     TearingDown { discards: bool },
+}
+
+#[derive(Clone)]
+pub struct Applying {
+    pub sizing: Sizing,
+    pub target: PodValues,
+    pub window: Duration,
+    pub on_trial: bool,
+    pub cancelled: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,6 +76,8 @@ impl Work {
             retry_at: None,
             failures: 0,
             recheck: false,
+            cooldown: Cooldown::default(),
+            audit_at: None,
             containers: vec![ContainerWork::default(); containers],
             stalls: StallWatch::default(),
             expires_at: None,
@@ -71,6 +86,10 @@ impl Work {
 
     pub fn is_idle(&self) -> bool {
         self.job.is_none() && self.containers.iter().all(|container| container.step == Step::Idle)
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        matches!(&self.job, Some(Job::Applying(job)) if job.on_trial)
     }
 
     pub fn is_starting(&self) -> bool {
@@ -98,6 +117,10 @@ impl Work {
     pub fn back_off(&mut self, now: Instant) -> Instant {
         let delay = FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.failures)).min(LONGEST_RETRY);
         self.failures = self.failures.saturating_add(1);
+        self.retry_after(delay, now)
+    }
+
+    pub fn retry_after(&mut self, delay: Duration, now: Instant) -> Instant {
         self.recheck = false;
         *self.retry_at.insert(now + delay)
     }

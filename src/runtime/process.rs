@@ -1,18 +1,19 @@
 //! Knowing a process for certain, and ending it.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::ProcResult;
 use procfs::process::{Process, StatFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
 
 use super::keeper::KEEPER_NAME;
-use crate::cgroup::{self, Dir, Mount};
+use crate::cgroup::{self, Dir, Mount, optional};
 use crate::model::ProcessId;
 
 pub fn boot_id() -> ProcResult<&'static str> {
@@ -44,11 +45,17 @@ fn is_alive(process: &ProcessId) -> bool {
 }
 
 /// Sends SIGTERM, waits up to `grace`, and kills what is left in `cgroup`. SIGTERM goes to `main`
-/// or, where we started nothing, to every process.
-pub fn stop(cgroup: &Dir, main: Option<&ProcessId>, grace: Duration) -> Result<(), cgroup::Error> {
+/// or, where we started nothing, to every process. Someone may have moved `main` out of the cgroup,
+/// and removed that.
+pub fn stop(cgroup: Option<&Dir>, main: Option<&ProcessId>, grace: Duration) -> Result<(), cgroup::Error> {
+    let in_cgroup =
+        |act: &dyn Fn(&Dir) -> Result<(), cgroup::Error>| optional(cgroup.map_or(Ok(()), act)).map(drop);
     let handles: Vec<OwnedFd> = match main {
         Some(main) => open(main).into_iter().collect(),
-        None => cgroup.pids()?.into_iter().filter_map(|pid| handle_of(pid).ok()).collect(),
+        None => {
+            let pids = optional(cgroup.map(Dir::pids).transpose())?.flatten();
+            pids.into_iter().flatten().filter_map(|pid| handle_of(pid).ok()).collect()
+        }
     };
     let signal_all = |signal| {
         for handle in &handles {
@@ -56,11 +63,16 @@ pub fn stop(cgroup: &Dir, main: Option<&ProcessId>, grace: Duration) -> Result<(
             let _ = pidfd_send_signal(handle, signal);
         }
     };
+    let began = Instant::now();
     signal_all(Signal::TERM);
-    cgroup.wait_until_empty(grace)?;
-    // Also by handle, in case someone has moved the process out of its cgroup.
+    in_cgroup(&|cgroup| cgroup.wait_until_empty(grace).map(drop))?;
+    for handle in &handles {
+        let left = PollTimeout::try_from(grace.saturating_sub(began.elapsed())).unwrap_or(PollTimeout::MAX);
+        // A handle is readable once its process has exited.
+        let _ = poll(&mut [PollFd::new(handle.as_fd(), PollFlags::POLLIN)], left);
+    }
     signal_all(Signal::KILL);
-    cgroup.kill()
+    in_cgroup(&Dir::kill)
 }
 
 /// With `group`, also its children: each workload leads a process group. The error is for a person.

@@ -60,9 +60,8 @@ impl StateDir {
         &self.path
     }
 
-    /// The store's file, made if need be. Pods' environments are in it, so only we may read it.
-    pub fn database(&self) -> Result<PathBuf, StateDirError> {
-        self.private_file("state.db").map(|_| self.path.join("state.db"))
+    pub fn database(&self) -> PathBuf {
+        self.path.join("state.db")
     }
 
     pub fn lock_as_daemon(&self) -> Result<Flock<File>, StateDirError> {

@@ -4,14 +4,19 @@ use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use crate::api;
 use crate::manifest::{self, Field};
 use crate::model::{
-    Amounts, Invalid, PerResource, Resource, ThrottlingFactor, Value, parse_amounts, parse_duration, reject,
+    Amounts, Invalid, PerResource, Resource, ThrottlingFactor, Value, parse_amounts, parse_duration,
+    parse_trial_window, reject,
 };
 use crate::node::NodePolicy;
 use crate::paths;
 
 type SomeAmounts = PerResource<Option<u64>>;
+
+/// Of pods, of connections and of watchers. An attached job takes one of each.
+const DEFAULT_MOST: usize = 4096;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Flags {
@@ -41,12 +46,16 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub cgroup_root: Option<PathBuf>,
     pub node_name: String,
+    pub may_swap: bool,
+    pub api_limits: api::Limits,
     allocatable: SomeAmounts,
     system_reserved: SomeAmounts,
     throttling_factor: Option<ThrottlingFactor>,
     tiered_reservation: bool,
     throttling_deadline: Option<Duration>,
     finished_pod_retention: Duration,
+    trial_window: Duration,
+    max_pods: usize,
 }
 
 impl Config {
@@ -76,10 +85,18 @@ impl Config {
             "memoryThrottlingFactor",
             "memoryReservationPolicy",
             "memoryThrottlingDeadline",
+            "memoryTrialWindow",
+            "memorySwap",
             "finishedPodRetention",
+            "maxPods",
+            "maxConnections",
+            "maxWatchers",
         ])?;
         let path = |key| file.read(key, |field| field.text().map(PathBuf::from));
         let amounts = |key| Ok::<_, Invalid>(file.read(key, Field::amounts)?.unwrap_or_default());
+        let most = |key| {
+            Ok::<_, Invalid>(file.read(key, |field| field.parsed(parse_count))?.unwrap_or(DEFAULT_MOST))
+        };
         let host_name = || {
             nix::unistd::gethostname()
                 .map_or("localhost".into(), |name| name.to_string_lossy().to_lowercase())
@@ -104,6 +121,11 @@ impl Config {
             finished_pod_retention: (file
                 .read("finishedPodRetention", |field| field.parsed(parse_duration))?)
             .unwrap_or(Duration::from_hours(24)),
+            trial_window: (file.read("memoryTrialWindow", |field| field.parsed(parse_trial_window))?)
+                .unwrap_or(Duration::from_secs(2)),
+            max_pods: most("maxPods")?,
+            api_limits: api::Limits { connections: most("maxConnections")?, watchers: most("maxWatchers")? },
+            may_swap: file.read("memorySwap", allows_swap)?.unwrap_or(false),
         })
     }
 
@@ -135,6 +157,8 @@ impl Config {
             tiered_reservation: self.tiered_reservation,
             throttling_deadline: self.throttling_deadline,
             finished_pod_retention: self.finished_pod_retention,
+            trial_window: self.trial_window,
+            max_pods: self.max_pods,
         })
     }
 
@@ -167,6 +191,18 @@ impl Config {
         }
         Ok(allocatable)
     }
+}
+
+fn parse_count(text: &str) -> Result<usize, Invalid> {
+    match text.parse() {
+        Ok(count @ 1..=1_000_000) => Ok(count),
+        _ => reject!("{text:?} is not a whole number from 1 to 1000000"),
+    }
+}
+
+fn allows_swap(field: &Field<'_>) -> Result<bool, Invalid> {
+    let behavior = |field: &Field<'_>| field.choice(&[("NoSwap", false), ("UnlimitedSwap", true)]);
+    Ok(field.mapping(&["swapBehavior"])?.read("swapBehavior", behavior)?.unwrap_or(false))
 }
 
 fn plain_full_path(path: &Path) -> Result<PathBuf, Invalid> {
@@ -235,6 +271,9 @@ mod tests {
             "memoryThrottlingFactor: 0",
             "memoryReservationPolicy: Hard",
             "finishedPodRetention: 5",
+            "memoryTrialWindow: 2h",
+            "memorySwap: {swapBehavior: LimitedSwap}",
+            "maxPods: 0",
         ] {
             assert!(policy(bad).unwrap_err().0.starts_with("line 1: "), "{bad}");
         }

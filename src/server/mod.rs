@@ -3,6 +3,7 @@
 mod config;
 mod placement;
 mod startup;
+mod trials;
 
 use std::error::Error;
 use std::io::Write;
@@ -46,6 +47,11 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Lift the memory.high of any trial that a killed daemon left unfinished
+    ///
+    /// Give it the daemon's own flags. It is meant for a unit's ExecStopPost=, and refuses while the
+    /// daemon runs.
+    UndoTrials(Flags),
     /// The parent of all workloads. The daemon starts it.
     #[command(hide = true)]
     Keeper { state_dir: PathBuf },
@@ -61,6 +67,9 @@ pub fn main() -> ExitCode {
         .init();
     let result = match arguments.command {
         Some(Command::Keeper { state_dir }) => keeper::run(&state_dir),
+        Some(Command::UndoTrials(flags)) => {
+            Config::load(flags).map_err(Box::from).and_then(|config| trials::command(&config))
+        }
         None => Config::load(arguments.flags).map_err(Box::from).and_then(|config| run(&config)),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -81,22 +90,30 @@ fn run(config: &Config) -> Result<(), Box<dyn Error>> {
 
 async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let startup::Started { daemon, handle, host, socket, lock: _lock } = startup::start(config)?;
+    let startup::Started { daemon, handle, host, socket, upkeep, state_dir, lock: _lock } =
+        startup::start(config)?;
+    let root = host.root().to_owned();
 
     let (finished, mut finish) = oneshot::channel();
     std::thread::Builder::new().name("node".into()).spawn(move || finished.send(daemon.run()))?;
     let (stop_serving, stopped) = oneshot::channel::<()>();
     let server =
-        api::serve(&socket, handle.clone(), host, config.node_name.clone(), async { drop(stopped.await) });
+        api::serve(&socket, handle.clone(), host, config.node_name.clone(), config.api_limits, async {
+            drop(stopped.await)
+        });
     tokio::pin!(server);
     tracing::info!(socket = %config.socket.display(), "ready");
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
+    let mut server_failure = None;
     let result = loop {
         // All three are polled in place, so losing the race cancels none of them.
         tokio::select! {
-            result = &mut finish => break result.map_err(|_| "the node's thread has crashed")?,
-            result = &mut server => return Err(result.map_or_else(Box::from, |()| "the gRPC server has ended".into())),
+            result = &mut finish => break result.map_err(|_| "the node's thread has crashed"),
+            result = &mut server, if server_failure.is_none() => {
+                server_failure = Some(result.map_or_else(Box::from, |()| "the gRPC server has ended".into()));
+                handle.stop();
+            }
             Some(signal) = signals.next() => {
                 if signal == SIGHUP {
                     tracing::info!("ignoring SIGHUP");
@@ -107,7 +124,14 @@ async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
             }
         }
     };
+    upkeep.stop();
+    // For plans that were stuck in the kernel, and could not undo their own.
+    let undone = trials::undo_all(&root, &state_dir);
+    if let Some(failure) = server_failure {
+        return Err(failure);
+    }
     drop(stop_serving);
     let _ = tokio::time::timeout(LAST_REPLIES, server).await;
-    Ok(result?)
+    result??;
+    undone
 }

@@ -5,20 +5,19 @@ use std::error::Error;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nix::fcntl::Flock;
 
 use super::config::Config;
 use super::placement::place;
-use crate::actuate;
+use super::trials;
 use crate::api::Socket;
-use crate::cgroup::{Dir, Mount, Root};
-use crate::daemon::{self, Daemon, Handle, Host, LinuxHost};
-use crate::model::{Pod, Protection, Resource, Value, approximate_bytes};
-use crate::node::{Node, NodePolicy, Stored};
+use crate::cgroup::{self, Cgroup, Dir, EditWatch, Mount, Root};
+use crate::daemon::{self, Daemon, Handle, Host, LinuxHost, RootLimit, RootUpkeep};
+use crate::model::{Amounts, File as LimitFile, Pod, Protection, Resource};
+use crate::node::{Node, NodePolicy, Stored, cpu_of_pod_weight};
 use crate::runtime::{self, Link, StateDir};
-use crate::store::Store;
+use crate::store::{Contents, Store};
 
 const ROOT_SETTING: &str = "cgroup_root";
 
@@ -27,6 +26,8 @@ pub struct Started {
     pub handle: Handle,
     pub host: Arc<dyn Host>,
     pub socket: Socket,
+    pub upkeep: RootUpkeep,
+    pub state_dir: Arc<StateDir>,
     /// Keeps other instances out of the state folder.
     pub lock: Flock<File>,
 }
@@ -34,33 +35,36 @@ pub struct Started {
 pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     // First what changes nothing, so that an unfit machine is left as it was.
     let mount = Mount::find()?;
+    runtime::raise_descriptor_limit()?;
     let state_dir = Arc::new(StateDir::open(&config.state_dir)?);
     let lock = state_dir.lock_as_daemon()?;
+    // A workload may be stalled by one, so this comes before all that can refuse to start.
+    if let Err(error) = trials::undo_all(config.cgroup_root.as_deref().unwrap_or(mount.point()), &state_dir) {
+        tracing::error!("{error}");
+    }
     // Early, so that a client that starts in the same breath waits for us instead of failing.
     let socket = Socket::bind(&config.socket)?;
-    let store = Store::open(&state_dir.database()?)?;
-    let stored = Stored { pods: store.pods()?, events: store.events()?, catalog: store.catalog()? };
-    let pods = &stored.pods;
+    let (store, Contents { pods, events, catalog }) = Store::open(&state_dir.database())?;
 
     let placement = place(&mount, config.cgroup_root.as_deref())?;
-    refuse_move(store.setting(ROOT_SETTING)?.as_deref().map(Path::new), &placement.root, pods)?;
+    refuse_move(store.setting(ROOT_SETTING)?.as_deref().map(Path::new), &placement.root, &pods)?;
     let root = Root::claim(&placement.root, state_dir.path())?;
     let policy = policy(config, &root)?;
     store.set_setting(ROOT_SETTING, &root.path().to_string_lossy())?;
-    let known: HashSet<_> = pods.iter().map(|pod| pod.uid).collect();
-    for (_, stray) in root.pods()?.iter().filter(|(uid, _)| !known.contains(uid)) {
-        tracing::warn!(cgroup = %stray.path().display(), "leaving alone a pod that the store does not know, and not counting its room; to end it, write 1 to its cgroup.kill and remove it");
-    }
+    let held_by_strays = room_of_strays(&root, &pods)?;
 
-    if root.owns_memory_limit() {
-        limit_root(&root, config.root_memory_limit(&policy))?;
-    }
-    runtime::raise_descriptor_limit()?;
+    let root_limit = root_limit(config, &root, &policy)?;
     let (handle, inbox) = daemon::channel();
     let listener = handle.clone();
     let keeper = Link::open(Arc::clone(&state_dir), placement.keeper, move |report| listener.hear(report))?;
     tracing::info!(root = %root.path().display(), capacity = %policy.capacity, allocatable = %policy.allocatable, pods = pods.len(), "starting");
-    let host: Arc<dyn Host> = Arc::new(LinuxHost::new(root, state_dir, keeper)?);
+    let host: Arc<dyn Host> = Arc::new(LinuxHost::new(
+        root,
+        Arc::clone(&state_dir),
+        keeper,
+        watch_for_edits(handle.clone()),
+        config.may_swap,
+    )?);
     if policy.tiered_reservation {
         for warning in
             [Protection::Min, Protection::Low].into_iter().flat_map(|protection| host.warnings(protection))
@@ -68,6 +72,7 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
             tracing::warn!("{warning}");
         }
     }
+    let stored = Stored { pods, events, catalog, held_by_strays };
     let node = Node::restore(policy, runtime::boot_id()?.to_owned(), stored, daemon::now());
     for resource in
         Resource::ALL.into_iter().filter(|&resource| node.charged()[resource] > policy.allocatable[resource])
@@ -78,7 +83,8 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
         );
     }
     let daemon = Daemon::new(node, store, Arc::clone(&host), inbox, tokio::runtime::Handle::current());
-    Ok(Started { daemon, handle, host, socket, lock })
+    let upkeep = RootUpkeep::start(Arc::clone(&host), root_limit)?;
+    Ok(Started { daemon, handle, host, socket, upkeep, state_dir, lock })
 }
 
 fn policy(config: &Config, root: &Root) -> Result<NodePolicy, Box<dyn Error>> {
@@ -94,31 +100,58 @@ fn policy(config: &Config, root: &Root) -> Result<NodePolicy, Box<dyn Error>> {
     Ok(policy)
 }
 
-/// On a thread of its own, because a lower limit may need reclaim, or be held for long.
-fn limit_root(root: &Root, limit: Value) -> Result<(), Box<dyn Error>> {
-    const RETRY: Duration = Duration::from_secs(10);
-    let dir = Dir::open(root.path())?;
-    let keep_trying = move || {
-        for attempt in 0_u64.. {
-            let obstacle = match actuate::limit_root(&dir, limit) {
-                Ok(None) => return,
-                Ok(Some(usage)) => format!("pods use {}", approximate_bytes(usage.total)),
-                Err(error) => error.to_string(),
-            };
-            if attempt == 0 {
-                tracing::warn!("the root's memory.max cannot be {limit} yet, and is retried: {obstacle}");
-            }
-            std::thread::sleep(RETRY);
+/// Pods that the store does not know, as after it was lost, are left alone. Their requests went with
+/// their records, so their room is judged from their files.
+fn room_of_strays(root: &Root, pods: &[Pod]) -> Result<Amounts, cgroup::Error> {
+    let known: HashSet<_> = pods.iter().map(|pod| pod.uid).collect();
+    let mut total = Amounts::default();
+    for (_, stray) in root.pods()?.iter().filter(|(uid, _)| !known.contains(uid)) {
+        let mut room = Amounts::default();
+        if stray.is_populated()? {
+            room.cpu = stray.read(LimitFile::CpuWeight)?.number().map_or(0, cpu_of_pod_weight);
+            room.memory =
+                stray.read(LimitFile::MemoryMax)?.number().unwrap_or(stray.memory_usage()?.pinned());
         }
-    };
-    std::thread::Builder::new().name("root-limit".into()).spawn(keep_trying)?;
-    Ok(())
+        total = Amounts::from_fn(|resource| {
+            total[resource].saturating_add(room[resource]).min(resource.greatest())
+        });
+        tracing::warn!(
+            cgroup = %stray.path().display(),
+            "leaving alone a pod that the store does not know, and counting {room} for it; to end it, write 1 to \
+             its cgroup.kill, remove it, and start resizelet again"
+        );
+    }
+    Ok(total)
+}
+
+fn root_limit(
+    config: &Config,
+    root: &Root,
+    policy: &NodePolicy,
+) -> Result<Option<RootLimit>, Box<dyn Error>> {
+    if !root.owns_memory_limit() {
+        return Ok(None);
+    }
+    let mut limit = RootLimit::new(
+        Box::new(Dir::open(root.path())?),
+        config.root_memory_limit(policy),
+        policy.trial_window,
+    );
+    if root.pods()?.is_empty() {
+        limit.set_on_empty_root();
+    }
+    Ok(Some(limit))
+}
+
+fn watch_for_edits(daemon: Handle) -> Option<Arc<EditWatch>> {
+    let warn = |cause: &_| tracing::warn!(%cause, "edits to cgroups will be noticed late; raise fs.inotify.max_user_instances");
+    EditWatch::start(move |pod| daemon.hear_of_edit(pod)).inspect_err(warn).ok()
 }
 
 /// Running processes stay in the root where they started, so the root cannot move under them.
 fn refuse_move(stored: Option<&Path>, root: &Path, pods: &[Pod]) -> Result<(), String> {
     let Some(stored) = stored.filter(|&stored| stored != root) else { return Ok(()) };
-    let still_there = |pod: &&Pod| crate::cgroup::pod_path(stored, pod).exists();
+    let still_there = |pod: &&Pod| cgroup::pod_path(stored, pod).exists();
     match pods.iter().find(still_there) {
         Some(pod) => Err(format!(
             "{} of this state folder is in the cgroup root {stored}, not in {}. Start with --cgroup-root {stored}, \

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Kernel, next_run};
+use super::Kernel;
+use super::workers::next_run;
 use crate::actuate::{PodCgroups, Tiers};
 use crate::cgroup::Error;
 use crate::daemon::{Handle, Host};
@@ -94,6 +95,7 @@ impl Host for FakeHost {
     }
 
     fn tear_down(&self, pod: &Pod, _: bool) -> Result<(), String> {
+        self.kernel.wait_while_blocked(&pod.key.name);
         self.kernel.state().remove(&pod.key.name);
         Ok(())
     }

@@ -1,42 +1,93 @@
 //! Cgroups in memory. Like the real ones, they take any limit and kill to meet it.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::Duration;
 
 use nix::errno::Errno;
 
+use super::workload::Workload;
 use crate::actuate::{PodCgroups, Tiers};
-use crate::cgroup::{Cgroup, Error};
-use crate::model::{File, FileValues, MemoryUsage, Pod, Value};
+use crate::cgroup::{Activity, Cgroup, Error, PeakMeter, TrialMark};
+use crate::model::{File, FileValues, MemoryUsage, Pod, Strain, Value};
 
 #[derive(Default)]
 pub struct FakeCgroup {
+    /// A cgroup that is made again has another, so what was open stays dead.
+    id: u64,
     pub values: FileValues,
+    pub mark: Option<TrialMark>,
+    /// When `memory.high` last changed.
+    high_since: Duration,
+    pub workload: Workload,
     pub anonymous: u64,
     pub shared: u64,
     pub cache: u64,
     /// The part of `cache` that reclaim fails to free.
     pub stuck_cache: u64,
+    /// One reclaim frees at most this, as while dirty cache is written out.
+    pub reclaim_step: Option<u64>,
+    /// Its own, without its children's.
+    pub peak: u64,
+    pub strain: Strain,
+    pub populated_since: Option<Duration>,
     pub frozen: bool,
     pub unreadable: bool,
     pub oom_score_adj: Option<i32>,
 }
 
+impl FakeCgroup {
+    pub fn total(&self) -> u64 {
+        self.anonymous + self.shared + self.cache
+    }
+}
+
+/// A write by the daemon, with what the kernel knew at that moment.
+#[derive(Debug)]
+pub struct Written {
+    pub cgroup: String,
+    pub file: File,
+    pub from: Value,
+    pub to: Value,
+    /// It sets or lifts a trial's `memory.high`.
+    pub is_for_trial: bool,
+    /// The cgroup's usage was read since [`State::usage_reads`] was last cleared.
+    pub usage_was_read: bool,
+    pub pinned: u64,
+    pub peak: u64,
+    /// For how long `memory.high` had been no higher than `to`.
+    pub tried_for: Duration,
+}
+
 /// Cgroups are named `web` for a pod, `web/c0` for a container, and `/root` for the shared ones.
 #[derive(Default)]
 pub struct State {
-    cgroups: HashMap<String, FakeCgroup>,
-    /// Each write, as `web/c0 cpu.max 50000`.
-    pub writes: Vec<String>,
-    /// This many writes to pods succeed, and then one fails.
+    pub(super) cgroups: BTreeMap<String, FakeCgroup>,
+    cgroups_made: u64,
+    pub clock: Duration,
+    pub writes: Vec<Written>,
+    pub usage_reads: Vec<u64>,
+    /// This many changes to pods succeed, and then one fails.
     pub writes_until_failure: Option<usize>,
+    /// The daemon dies after this many changes: at zero, none of its changes arrives.
+    pub writes_until_crash: Option<usize>,
     /// The cgroups whose limit went below what they could give back.
     pub killed: Vec<String>,
+    /// The cgroups whose workload then grew past its limit.
+    pub outgrown: Vec<String>,
+    /// Reclaim and removal in this pod block their thread, and `blocked` counts the threads that do.
+    blocking: Option<String>,
+    pub blocked: usize,
 }
 
 impl State {
     pub fn cgroup(&mut self, name: &str) -> &mut FakeCgroup {
-        self.cgroups.entry(name.to_owned()).or_default()
+        if !self.has(name) {
+            self.cgroups_made += 1;
+            self.cgroups
+                .insert(name.to_owned(), FakeCgroup { id: self.cgroups_made, ..FakeCgroup::default() });
+        }
+        self.cgroups.get_mut(name).unwrap()
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -47,17 +98,47 @@ impl State {
         self.cgroups.retain(|path, _| !is_within(path, name));
     }
 
-    fn subtree(&mut self, name: &str) -> impl Iterator<Item = &mut FakeCgroup> {
+    pub fn subtree(&mut self, name: &str) -> impl Iterator<Item = &mut FakeCgroup> {
         self.cgroups.iter_mut().filter(move |(path, _)| is_within(path, name)).map(|(_, cgroup)| cgroup)
     }
 
-    fn usage(&mut self, name: &str) -> MemoryUsage {
-        self.subtree(name).fold(MemoryUsage::default(), |sum, cgroup| MemoryUsage {
-            total: sum.total + cgroup.anonymous + cgroup.shared + cgroup.cache,
-            anonymous: sum.anonymous + cgroup.anonymous,
-            shared: sum.shared + cgroup.shared,
-            ..sum
+    pub fn usage(&mut self, name: &str) -> MemoryUsage {
+        self.subtree(name).fold(MemoryUsage::default(), |sum, cgroup| {
+            cgroup.peak = cgroup.peak.max(cgroup.total());
+            MemoryUsage {
+                total: sum.total + cgroup.total(),
+                anonymous: sum.anonymous + cgroup.anonymous,
+                shared: sum.shared + cgroup.shared,
+                ..sum
+            }
         })
+    }
+
+    fn peak(&mut self, name: &str) -> u64 {
+        self.subtree(name).map(|cgroup| cgroup.peak.max(cgroup.total())).sum()
+    }
+
+    /// Sets a file, whoever the writer is.
+    pub fn set(&mut self, name: &str, file: File, value: Value) {
+        let (clock, cgroup) = (self.clock, self.cgroup(name));
+        if std::mem::replace(&mut cgroup.values[file], value) != value && file == File::MemoryHigh {
+            cgroup.high_since = clock;
+        }
+        if let (true, Value::Number(cap)) = (file.caps_memory(), value) {
+            let excess = self.usage(name).total.saturating_sub(cap);
+            self.reclaim(name, excess);
+        }
+    }
+
+    /// Returns what it could not free.
+    fn reclaim(&mut self, name: &str, mut bytes: u64) -> u64 {
+        for cgroup in self.subtree(name) {
+            let free = cgroup.cache.saturating_sub(cgroup.stuck_cache);
+            let freed = bytes.min(free).min(cgroup.reclaim_step.unwrap_or(u64::MAX));
+            cgroup.cache -= freed;
+            bytes -= freed;
+        }
+        bytes
     }
 }
 
@@ -66,39 +147,53 @@ fn is_within(path: &str, ancestor: &str) -> bool {
 }
 
 #[derive(Clone, Default)]
-pub struct Kernel(Arc<Mutex<State>>);
+pub struct Kernel(Arc<(Mutex<State>, Condvar)>);
 
 impl Kernel {
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap()
+        self.0.0.lock().unwrap()
     }
 
     pub fn file(&self, cgroup: &str, file: File) -> String {
         self.state().cgroups[cgroup].values[file].to_string()
     }
 
-    /// The writes to pods and containers since the last call.
+    /// The writes to pods and containers since the last call, each as `web/c0 cpu.max 50000`.
     pub fn take_writes(&self) -> Vec<String> {
-        std::mem::take(&mut self.state().writes).into_iter().filter(|write| !write.starts_with('/')).collect()
+        let writes = std::mem::take(&mut self.state().writes).into_iter();
+        let of_pods = writes.filter(|write| !write.cgroup.starts_with('/'));
+        of_pods.map(|Written { cgroup, file, to, .. }| format!("{cgroup} {file} {to}")).collect()
     }
 
-    fn open(&self, name: String) -> Box<dyn Cgroup> {
-        self.state().cgroup(&name);
-        Box::new(Open { kernel: self.clone(), name })
+    /// Until it is called with `None`, reclaim and removal in that pod do not return.
+    pub fn block(&self, pod: Option<&str>) {
+        self.state().blocking = pod.map(str::to_owned);
+        self.0.1.notify_all();
+    }
+
+    pub fn wait_while_blocked(&self, cgroup: &str) {
+        let mut state = self.state();
+        state.blocked += 1;
+        let is_blocked =
+            |state: &mut State| state.blocking.as_ref().is_some_and(|pod| is_within(cgroup, pod));
+        self.0.1.wait_while(state, is_blocked).unwrap().blocked -= 1;
+    }
+
+    pub fn open(&self, name: &str) -> Box<dyn Cgroup> {
+        let id = self.state().cgroup(name).id;
+        Box::new(Open { kernel: self.clone(), name: name.to_owned(), id })
     }
 
     pub fn ensure(&self, pod: &Pod) -> PodCgroups {
-        let containers = pod
-            .spec
-            .containers
-            .iter()
-            .map(|container| self.open(format!("{}/{}", pod.key.name, container.name)));
-        PodCgroups { pod: self.open(pod.key.name.clone()), containers: containers.collect() }
+        let name = &pod.key.name;
+        let containers =
+            pod.spec.containers.iter().map(|container| self.open(&format!("{name}/{}", container.name)));
+        PodCgroups { pod: self.open(name), containers: containers.collect() }
     }
 
     pub fn tiers(&self) -> Tiers {
         let [root, burstable, best_effort] =
-            ["/root", "/burstable", "/besteffort"].map(|name| self.open(name.into()));
+            ["/root", "/burstable", "/besteffort"].map(|name| self.open(name));
         Tiers::new(root, burstable, best_effort)
     }
 }
@@ -106,6 +201,7 @@ impl Kernel {
 struct Open {
     kernel: Kernel,
     name: String,
+    id: u64,
 }
 
 impl Open {
@@ -114,9 +210,53 @@ impl Open {
     }
 
     fn state(&self) -> Result<MutexGuard<'_, State>, Error> {
-        Some(self.kernel.state())
-            .filter(|state| state.has(&self.name))
-            .ok_or_else(|| self.error(Errno::ENOENT))
+        let exists = |state: &MutexGuard<'_, State>| {
+            state.cgroups.get(&self.name).is_some_and(|own| own.id == self.id)
+        };
+        Some(self.kernel.state()).filter(exists).ok_or_else(|| self.error(Errno::ENOENT))
+    }
+
+    fn state_for_change(&self) -> Result<MutexGuard<'_, State>, Error> {
+        let mut state = self.state()?;
+        if self.name.starts_with('/') {
+            return Ok(state);
+        }
+        let (until_crash, until_failure) = (state.writes_until_crash, state.writes_until_failure);
+        state.writes_until_crash = until_crash.map(|left| left.saturating_sub(1));
+        state.writes_until_failure = until_failure.and_then(|left| left.checked_sub(1));
+        if until_crash == Some(0) || until_failure == Some(0) {
+            Err(self.error(Errno::EIO))
+        } else {
+            Ok(state)
+        }
+    }
+
+    fn change(&self, file: File, to: Value, begins_trial: bool) -> Result<(), Error> {
+        let mut state = self.state_for_change()?;
+        let (pinned, peak) = (state.usage(&self.name).pinned(), state.peak(&self.name));
+        let own = &state.cgroups[&self.name];
+        let ends_trial = file == File::MemoryHigh && own.mark.is_some_and(|mark| mark.before == to);
+        let written = Written {
+            cgroup: self.name.clone(),
+            file,
+            from: own.values[file],
+            to,
+            is_for_trial: begins_trial || ends_trial,
+            usage_was_read: state.usage_reads.contains(&self.id),
+            pinned,
+            peak,
+            tried_for: if own.values[File::MemoryHigh] <= to {
+                state.clock - own.high_since
+            } else {
+                Duration::ZERO
+            },
+        };
+        state.writes.push(written);
+        state.set(&self.name, file, to);
+        if file == File::MemoryMax && to < Value::Number(pinned) {
+            state.killed.push(self.name.clone());
+        }
+        Ok(())
     }
 }
 
@@ -126,40 +266,57 @@ impl Cgroup for Open {
     }
 
     fn write(&self, file: File, value: Value) -> Result<(), Error> {
-        let mut state = self.state()?;
-        if let Some(left) = state.writes_until_failure.filter(|_| !self.name.starts_with('/')) {
-            state.writes_until_failure = left.checked_sub(1);
-            if left == 0 {
-                return Err(self.error(Errno::EIO));
-            }
-        }
-        state.writes.push(format!("{} {file} {value}", self.name));
-        state.cgroup(&self.name).values[file] = value;
-        if file == File::MemoryMax && value < Value::Number(state.usage(&self.name).pinned()) {
-            state.killed.push(self.name.clone());
-        }
-        Ok(())
+        self.change(file, value, false)
+    }
+
+    fn throttle(&self, limit: u64) -> Result<(), Error> {
+        self.change(File::MemoryHigh, Value::Number(limit), true)
     }
 
     fn memory_usage(&self) -> Result<MemoryUsage, Error> {
         let mut state = self.state()?;
         if state.cgroup(&self.name).unreadable {
-            Err(self.error(Errno::EIO))
-        } else {
-            Ok(state.usage(&self.name))
+            return Err(self.error(Errno::EIO));
         }
+        if !state.usage_reads.contains(&self.id) {
+            state.usage_reads.push(self.id);
+        }
+        Ok(state.usage(&self.name))
     }
 
-    fn is_frozen(&self) -> Result<bool, Error> {
-        Ok(self.state()?.cgroup(&self.name).frozen)
+    fn activity(&self) -> Result<Activity, Error> {
+        let mut state = self.state()?;
+        let populated = state.subtree(&self.name).any(|cgroup| cgroup.populated_since.is_some());
+        Ok(Activity { populated, frozen: state.cgroup(&self.name).frozen })
     }
 
-    fn reclaim(&self, mut bytes: u64) -> Result<(), Error> {
-        for cgroup in self.state()?.subtree(&self.name) {
-            let freed = bytes.min(cgroup.cache - cgroup.stuck_cache);
-            cgroup.cache -= freed;
-            bytes -= freed;
-        }
+    fn strain(&self) -> Result<Strain, Error> {
+        Ok(self.state()?.cgroup(&self.name).strain)
+    }
+
+    fn lifetime_peak(&self) -> Result<Option<u64>, Error> {
+        Ok(Some(self.state()?.peak(&self.name)))
+    }
+
+    fn peak_meter(&self) -> Option<Box<dyn PeakMeter>> {
+        None
+    }
+
+    fn reclaim(&self, bytes: u64) -> Result<bool, Error> {
+        self.kernel.wait_while_blocked(&self.name);
+        let mut state = self.state()?;
+        let freed_all = state.reclaim(&self.name, bytes) == 0;
+        // The workload goes on meanwhile.
+        state.pass(Duration::ZERO);
+        Ok(freed_all)
+    }
+
+    fn trial_mark(&self) -> Result<Option<TrialMark>, Error> {
+        Ok(self.state()?.cgroup(&self.name).mark)
+    }
+
+    fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error> {
+        self.state_for_change()?.cgroup(&self.name).mark = mark;
         Ok(())
     }
 

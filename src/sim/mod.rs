@@ -1,28 +1,33 @@
-//! For tests only: the real `node` and `actuate` on a fake kernel, a fake keeper and a virtual clock.
+//! For tests only: the real `node` and `actuate` on a fake kernel, a fake keeper, a fake disk and a
+//! virtual clock.
+//!
+//! [`Sim`] moves in the smallest steps that the daemon and its workers take. `scenarios` drive it
+//! by hand, and `chaos` at random.
 
+mod chaos;
 mod host;
 mod kernel;
 mod scenarios;
+mod script;
+mod workers;
+mod workload;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
 use crate::actuate::{self, PodCgroups, Tiers};
-use crate::model::fixtures::{change, key};
-use crate::model::{
-    Amounts, Credentials, EventReason, Exit, File, Outcome, Pod, PodDefinition, ProcessId, Run, Uid,
-    parse_amounts,
-};
-use crate::node::{Action, Expected, Fact, Node, NodePolicy, Now, Origin, Refusal, Stored, Task};
+use crate::model::{Amounts, Catalog, Event, Pod, Run, Uid, parse_amounts};
+use crate::node::{Fact, Node, NodePolicy, Now, Stored};
+use workers::Job;
 
 pub use host::FakeHost;
 pub use kernel::Kernel;
+pub use workload::Workload;
 
-/// What is left out of `allocatable` is 8 CPUs or 16Gi.
+/// What is left out of `allocatable` is 8 CPUs or 16Gi. There are no trials unless a test asks for them.
 pub fn policy(allocatable: &str) -> NodePolicy {
     let given = if allocatable.is_empty() { Default::default() } else { parse_amounts(allocatable).unwrap() };
     let allocatable = Amounts { cpu: given.cpu.unwrap_or(8000), memory: given.memory.unwrap_or(16 << 30) };
@@ -34,20 +39,19 @@ pub fn policy(allocatable: &str) -> NodePolicy {
         tiered_reservation: false,
         throttling_deadline: Some(Duration::from_secs(30)),
         finished_pod_retention: Duration::from_hours(24),
+        trial_window: Duration::ZERO,
+        max_pods: 100,
     }
 }
 
-/// The run that a keeper would report for a container's next start.
-fn next_run(pod: &Pod, index: usize, at: Timestamp) -> Run {
-    Run {
-        pod: pod.uid,
-        container: pod.spec.containers[index].name.clone(),
-        number: pod.containers[index].runs + 1,
-        resources: pod.actuated.containers[index],
-        started_at: at,
-        process: Some(ProcessId { boot_id: "boot".into(), pid: 100, start_ticks: 0 }),
-        exit: None,
-    }
+/// What a crash leaves of the daemon.
+#[derive(Default)]
+struct Disk {
+    pods: BTreeMap<Uid, Arc<Pod>>,
+    events: Vec<Event>,
+    catalog: Catalog,
+    is_full: bool,
+    commits: u64,
 }
 
 pub struct Sim {
@@ -60,10 +64,13 @@ pub struct Sim {
     pub stalled: Option<&'static str>,
     /// Containers of this name fail to start.
     pub unstartable: Option<&'static str>,
+    disk: Disk,
     tiers: Tiers,
-    queue: VecDeque<(Action, Arc<AtomicBool>)>,
-    cancels: HashMap<Uid, Arc<AtomicBool>>,
-    open: HashMap<Uid, PodCgroups>,
+    jobs: Vec<Job>,
+    /// On their way to the node.
+    facts: VecDeque<Fact>,
+    open: HashMap<Uid, Arc<PodCgroups>>,
+    /// The keeper's records.
     runs: BTreeMap<(Uid, usize), Run>,
     pods_made: u128,
     boots: u32,
@@ -85,8 +92,9 @@ impl Sim {
             history: Vec::new(),
             stalled: None,
             unstartable: None,
-            queue: VecDeque::new(),
-            cancels: HashMap::new(),
+            disk: Disk::default(),
+            jobs: Vec::new(),
+            facts: VecDeque::new(),
             open: HashMap::new(),
             runs: BTreeMap::new(),
             pods_made: 0,
@@ -94,175 +102,93 @@ impl Sim {
         }
     }
 
-    pub fn try_create(&mut self, definition: PodDefinition) -> Result<Uid, Refusal> {
-        self.pods_made += 1;
-        let origin = Origin {
-            uid: Uid::from_u128(self.pods_made),
-            creator: Credentials { uid: 0, gid: 0 },
-            request_id: None,
-        };
-        let uid = self.node.create(definition, origin, self.now)?;
-        self.settle();
-        Ok(uid)
-    }
-
-    pub fn create(&mut self, definition: PodDefinition) {
-        self.try_create(definition).unwrap();
-        self.kernel.take_writes();
-    }
-
-    pub fn try_apply(&mut self, definition: PodDefinition) -> Result<Outcome, Refusal> {
-        let name = definition.key.name.clone();
-        self.node.update(definition, Expected::default(), self.now)?;
-        self.settle();
-        Ok(self.outcome(&name))
-    }
-
-    /// `target` is `pod` or `pod/container`.
-    pub fn try_resize(&mut self, target: &str, size: &str) -> Result<Outcome, Refusal> {
-        let (name, container) = target.split_once('/').unwrap_or((target, ""));
-        self.node.resize(&key(name), &change(container, size), Expected::default(), self.now)?;
-        self.settle();
-        Ok(self.outcome(name))
-    }
-
-    pub fn resize(&mut self, target: &str, size: &str) -> Outcome {
-        self.try_resize(target, size).unwrap()
-    }
-
-    pub fn delete(&mut self, name: &str) {
-        self.node.delete(&key(name), None, Expected::default(), self.now).unwrap();
-        self.settle();
-    }
-
-    pub fn exit(&mut self, name: &str, container: usize, code: i32) {
-        self.end_run(self.pod(name).uid, container, code);
-        self.settle();
-    }
-
-    pub fn pod(&self, name: &str) -> Arc<Pod> {
-        self.node.view(self.node.find(&key(name)).unwrap())
-    }
-
-    pub fn outcome(&self, name: &str) -> Outcome {
-        let pod = self.pod(name);
-        self.node.outcome(&pod, pod.generation)
-    }
-
-    pub fn file(&self, cgroup: &str, file: File) -> String {
-        self.kernel.file(cgroup, file)
-    }
-
-    pub fn count_events(&self, reason: EventReason) -> usize {
-        self.node.events().filter(|event| event.reason == reason).count()
-    }
-
-    /// Lets time pass, stopping at each of the node's deadlines.
-    pub fn wait(&mut self, seconds: u64) {
-        let end = self.now.steady + Duration::from_secs(seconds);
-        while self.now.steady < end {
-            let next = self.node.next_deadline().map_or(end, |deadline| deadline.clamp(self.now.steady, end));
-            self.now = Now { wall: self.now.wall + (next - self.now.steady), steady: next };
-            self.settle();
+    /// Commits all that is unsaved, and says whether it could.
+    fn save(&mut self) -> bool {
+        if self.disk.is_full {
+            return false;
         }
+        for uid in self.node.unsaved().uids() {
+            match self.node.pod(uid) {
+                Some(pod) => self.disk.pods.insert(uid, Arc::clone(pod)),
+                None => self.disk.pods.remove(&uid),
+            };
+        }
+        self.disk.events.extend(self.node.unsaved_events().0.cloned());
+        self.disk.catalog.clone_from(self.node.catalog());
+        self.disk.commits += 1;
+        self.node.mark_saved();
+        true
     }
 
-    /// A new daemon on the same kernel and keeper. The pods go through their stored form.
-    pub fn restart(&mut self, policy: NodePolicy) {
-        let stored = serde_json::to_string(&self.node.pods().collect::<Vec<_>>()).unwrap();
+    /// One turn of the daemon: the node decides, what is urgent is stored, and workers get their jobs.
+    fn turn(&mut self) {
+        // Requests never share an instant, as on a real clock.
+        self.now.wall += Duration::from_micros(1);
+        self.node.decide(self.now);
+        if self.node.must_save() {
+            self.save();
+        }
+        let (actions, tiers) = self.node.take_actions();
+        actions.into_iter().for_each(|action| self.hand_over(action));
+        if tiers.is_some_and(|tiers| self.tiers.aim_at(tiers)) {
+            self.tiers.sync().unwrap();
+        }
+        self.node.take_changes();
+    }
+
+    /// Says whether there was a fact.
+    fn deliver_fact(&mut self) -> bool {
+        self.facts.pop_front().map(|fact| self.node.handle(fact, self.now)).is_some()
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now = Now { wall: self.now.wall + time, steady: self.now.steady + time };
+        self.kernel.state().pass(time);
+    }
+
+    /// The daemon dies at once, and a new one starts from the disk, the kernel and the keeper.
+    fn crash(&mut self, policy: NodePolicy) {
+        let pods = serde_json::to_string(&self.disk.pods.values().collect::<Vec<_>>()).unwrap();
         let stored = Stored {
-            pods: serde_json::from_str(&stored).unwrap(),
-            events: self.node.events().cloned().collect(),
-            catalog: self.node.catalog().clone(),
+            pods: serde_json::from_str(&pods).unwrap(),
+            events: self.disk.events.clone(),
+            catalog: self.disk.catalog.clone(),
+            ..Stored::default()
         };
-        self.node = Node::restore(policy, self.boots.to_string(), stored, self.now);
+        (self.jobs, self.facts, self.open) = Default::default();
+        self.kernel.state().writes_until_crash = None;
+        let cgroups: Vec<String> = self.kernel.state().cgroups.keys().cloned().collect();
+        // If this fails, the pod's first reading tries again.
+        cgroups.iter().for_each(|name| drop(actuate::undo_trial(&*self.kernel.open(name))));
         self.tiers = self.kernel.tiers();
-        self.queue.clear();
+        self.node = Node::restore(policy, self.boots.to_string(), stored, self.now);
         self.node.handle(Fact::AllRuns(self.runs.values().cloned().collect()), self.now);
-        self.settle();
     }
 
-    pub fn reboot(&mut self) {
+    fn cut_power(&mut self) {
         self.kernel = Kernel::default();
         self.runs.clear();
         self.boots += 1;
-        self.restart(*self.node.policy());
+        self.crash(*self.node.policy());
     }
 
-    /// Carries out actions until there are none, checking the invariants after each.
-    pub fn settle(&mut self) {
-        for _ in 0..1000 {
-            // Requests never share an instant, as on a real clock.
-            self.now.wall += Duration::from_micros(1);
-            for action in self.node.poll_actions(self.now) {
-                let cancelled = Arc::default();
-                match action.task {
-                    Task::CancelPlan => {
-                        self.cancels[&action.pod.uid].store(true, Ordering::Release);
-                        continue;
-                    }
-                    Task::Apply(_) => drop(self.cancels.insert(action.pod.uid, Arc::clone(&cancelled))),
-                    _ => {}
-                }
-                self.queue.push_back((action, cancelled));
-            }
-            self.node.take_changes();
-            self.node.mark_saved();
-            self.tiers.aim_at(self.node.tier_values());
-            self.tiers.sync().unwrap();
-            assert_eq!(self.kernel.state().killed, [""; 0], "a limit fell below what was in use");
-
-            let ready = self.queue.iter().position(|(action, _)| self.stalled != Some(&action.pod.key.name));
-            let Some((action, cancelled)) = ready.and_then(|index| self.queue.remove(index)) else { return };
-            self.perform(action, &cancelled);
+    /// Takes the next step in order, letting time pass up to `until` if there is none now. Says
+    /// whether there was anything to do.
+    fn step_in_order(&mut self, until: Instant) -> bool {
+        self.turn();
+        if self.deliver_fact() {
+            return true;
         }
-        panic!("the node does not settle");
-    }
-
-    fn perform(&mut self, Action { pod, task }: Action, cancelled: &AtomicBool) {
-        let name = |index: usize| format!("{}/{}", pod.key.name, pod.spec.containers[index].name);
-        let fact = match task {
-            Task::Prepare => {
-                let cgroups = self.open.entry(pod.uid).insert_entry(self.kernel.ensure(&pod));
-                Fact::Prepared(pod.uid, actuate::observe(cgroups.get()).map_err(|error| error.to_string()))
-            }
-            Task::Apply(plan) => {
-                Fact::Applied(pod.uid, actuate::run(&plan, &pod.spec, &self.open[&pod.uid], cancelled))
-            }
-            Task::Probe => {
-                Fact::Probed(pod.uid, self.open[&pod.uid].try_map(|cgroup| cgroup.memory_usage()).ok())
-            }
-            Task::CancelPlan => unreachable!("it is never queued"),
-            Task::Start { container, oom_score_adj } => {
-                self.history.push(format!("start {}", name(container)));
-                self.kernel.state().cgroup(&name(container)).oom_score_adj = Some(oom_score_adj);
-                let mut run = next_run(&pod, container, self.now.wall);
-                if self.unstartable == Some(&run.container) {
-                    (run.process, run.exit) =
-                        (None, Some(Exit::not_started("no such command".into(), self.now.wall)));
-                }
-                self.runs.insert((pod.uid, container), run.clone());
-                Fact::Run(Box::new(run))
-            }
-            Task::Stop { container, .. } => {
-                self.history.push(format!("stop {}", name(container)));
-                self.kernel.state().cgroup(&name(container)).anonymous = 0;
-                if pod.spec.runs_process(container) {
-                    self.end_run(pod.uid, container, 143);
-                }
-                Fact::Stopped(pod.uid, container, Ok(()))
-            }
-            Task::TearDown { .. } => {
-                self.kernel.state().remove(&pod.key.name);
-                Fact::TornDown(pod.uid, Ok(()))
-            }
-        };
-        self.node.handle(fact, self.now);
-    }
-
-    fn end_run(&mut self, uid: Uid, container: usize, code: i32) {
-        let run = self.runs.get_mut(&(uid, container)).unwrap();
-        run.exit.get_or_insert(Exit::with_code(code, run.started_at, self.now.wall));
-        self.node.handle(Fact::Run(Box::new(run.clone())), self.now);
+        if let Some(&job) = self.due_jobs().first() {
+            self.step_job(job);
+            return true;
+        }
+        let next =
+            self.next_job_time().into_iter().chain(self.node.next_deadline()).fold(until, Instant::min);
+        let time = next.saturating_duration_since(self.now.steady);
+        if !time.is_zero() {
+            self.pass(time);
+        }
+        !time.is_zero()
     }
 }

@@ -1,10 +1,12 @@
 //! The node's state in SQLite. When a commit returns, it is on disk.
 
+mod file;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 
@@ -22,11 +24,24 @@ pub enum Error {
          untouched; run the newer resizelet that wrote it", path.display(), MIGRATIONS.len()
     )]
     TooNew { path: PathBuf, found: u32 },
-    #[error(
-        "the state file {} is damaged: {why}. It was left untouched, and so were the workloads. Put \
-         back a copy, or move it away to start with no pods", path.display()
-    )]
+    #[error("the state file {} is damaged: {why}", path.display())]
     Damaged { path: PathBuf, why: String },
+    #[error(
+        "the state file {0} is damaged: {why}. It was set aside as {1}, and workloads and their limits \
+         were left as they are. Put a good copy back as {0} and start again. Or start without one: the \
+         pods then run on, but resizelet no longer manages them", path.display(), aside.display()
+    )]
+    SetAside { path: PathBuf, why: String, aside: PathBuf },
+    #[error("cannot {action} the state file {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: std::io::Error },
+}
+
+/// All that a store holds of pods.
+#[derive(Debug, PartialEq)]
+pub struct Contents {
+    pub pods: Vec<Pod>,
+    pub events: Vec<Event>,
+    pub catalog: Catalog,
 }
 
 pub struct Store {
@@ -47,27 +62,73 @@ pub struct Batch<'a> {
 }
 
 impl Store {
-    /// Opens the store, making or migrating it as needed.
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let connection = Connection::open(path).map_err(|cause| classify(path, cause))?;
-        let store = Self { connection, path: path.to_owned() };
-        let found: u32 = store.with(|db| db.pragma_query_value(None, "user_version", |row| row.get(0)))?;
-        let Some(steps) = MIGRATIONS.get(found as usize..) else {
-            return Err(Error::TooNew { path: store.path, found });
-        };
-        store.with(|db| {
-            // WAL with FULL costs one sync a commit. NORMAL could lose an acknowledged one.
-            db.pragma_update(None, "journal_mode", "WAL")?;
-            db.pragma_update(None, "synchronous", "FULL")?;
-            for (step, version) in steps.iter().zip(found + 1..) {
-                db.execute_batch(&format!("BEGIN; {step} PRAGMA user_version = {version}; COMMIT;"))?;
-            }
-            Ok(())
-        })?;
-        Ok(store)
+    /// Opens the store and reads it whole, making or migrating it as needed. A damaged one is set
+    /// aside with its bytes as they are, so the next call starts afresh.
+    pub fn open(path: &Path) -> Result<(Self, Contents), Error> {
+        Self::open_with(path, &MIGRATIONS).map_err(|error| match error {
+            Error::Damaged { path, why } => match file::set_aside(&path) {
+                Ok(aside) => Error::SetAside { path, why, aside },
+                Err(cause) => {
+                    Error::Damaged { path, why: format!("{why}; and it cannot be set aside: {cause}") }
+                }
+            },
+            other => other,
+        })
     }
 
-    pub fn pods(&self) -> Result<Vec<Pod>, Error> {
+    fn open_with(path: &Path, migrations: &[&str]) -> Result<(Self, Contents), Error> {
+        let failed = |action| move |cause| Error::Io { action, path: path.to_owned(), cause };
+        let length = |path: &Path| match path.metadata() {
+            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(None),
+            other => other.map(|file| Some(file.len())).map_err(failed("look at")),
+        };
+        // SQLite would take either of the first two for a new store, and delete the log.
+        let damaged = |why: &str| Err(Error::Damaged { path: path.to_owned(), why: why.to_owned() });
+        match (length(path)?, length(&file::with_suffix(path, "-wal"))?) {
+            (Some(0), _) => return damaged("it is empty"),
+            (None, Some(1..)) => return damaged("it is missing, and its log is still there"),
+            (Some(_), _) => {}
+            (None, _) => {
+                let draft = file::draft(path).map_err(failed("create"))?;
+                Self::connect(&draft)?
+                    .with(|db| migrate(db, migrations, 0).and_then(|()| db.execute_batch("COMMIT")))?;
+                file::publish(&draft, path).map_err(failed("create"))?;
+            }
+        }
+
+        let store = Self::connect(path)?;
+        // Closing would fold the log into the file, which must not happen to one that is refused.
+        let keep_log =
+            |keep| store.with(|db| db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, keep));
+        keep_log(true)?;
+        let found: u32 = store.with(|db| db.pragma_query_value(None, "user_version", |row| row.get(0)))?;
+        if found as usize > migrations.len() {
+            return Err(Error::TooNew { path: store.path, found });
+        }
+        match &*store.with(|db| db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0)))? {
+            "ok" if found > 0 => {}
+            "ok" => return damaged("it has no format number"),
+            why => return damaged(&why.replace('\n', " ")),
+        }
+        // A migration counts only if its result can be read.
+        store.with(|db| {
+            db.pragma_update(None, "synchronous", "FULL").and_then(|()| migrate(db, migrations, found))
+        })?;
+        let contents = Contents { pods: store.pods()?, events: store.events()?, catalog: store.catalog()? };
+        // WAL with FULL costs one sync a commit. NORMAL could lose an acknowledged one.
+        store.with(|db| {
+            db.execute_batch("COMMIT").and_then(|()| db.pragma_update(None, "journal_mode", "WAL"))
+        })?;
+        keep_log(false)?;
+        Ok((store, contents))
+    }
+
+    fn connect(path: &Path) -> Result<Self, Error> {
+        let connection = Connection::open(path).map_err(|cause| classify(path, cause))?;
+        Ok(Self { connection, path: path.to_owned() })
+    }
+
+    fn pods(&self) -> Result<Vec<Pod>, Error> {
         let pods: Vec<Pod> = self.records("SELECT record FROM pods ORDER BY uid")?;
         // Everything else indexes these lists by container.
         let is_whole = |pod: &Pod| {
@@ -82,11 +143,11 @@ impl Store {
         }
     }
 
-    pub fn events(&self) -> Result<Vec<Event>, Error> {
+    fn events(&self) -> Result<Vec<Event>, Error> {
         self.records("SELECT record FROM events ORDER BY sequence")
     }
 
-    pub fn catalog(&self) -> Result<Catalog, Error> {
+    fn catalog(&self) -> Result<Catalog, Error> {
         Ok(self.records("SELECT value FROM settings WHERE name = 'catalog'")?.pop().unwrap_or_default())
     }
 
@@ -147,6 +208,13 @@ impl Store {
     }
 }
 
+/// Begins a transaction, and in it takes the store from format `found` to the latest.
+fn migrate(db: &Connection, migrations: &[&str], found: u32) -> rusqlite::Result<()> {
+    db.execute_batch("BEGIN")?;
+    let mut steps = migrations.iter().zip(1_u32..).skip(found as usize);
+    steps.try_for_each(|(step, format)| db.execute_batch(&format!("{step} PRAGMA user_version = {format};")))
+}
+
 fn to_json(record: &impl serde::Serialize) -> rusqlite::Result<String> {
     serde_json::to_string(record).map_err(|cause| rusqlite::Error::ToSqlConversionFailure(cause.into()))
 }
@@ -156,6 +224,9 @@ fn classify(path: &Path, cause: rusqlite::Error) -> Error {
     match cause.sqlite_error_code() {
         Some(DatabaseCorrupt | NotADatabase) => {
             Error::Damaged { path: path.to_owned(), why: cause.to_string() }
+        }
+        None if matches!(cause, rusqlite::Error::InvalidColumnType(..) | rusqlite::Error::Utf8Error(..)) => {
+            Error::Damaged { path: path.to_owned(), why: format!("a record is unreadable ({cause})") }
         }
         _ => Error::Sqlite { path: path.to_owned(), cause },
     }

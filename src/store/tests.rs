@@ -21,7 +21,7 @@ fn sample() -> (Vec<Pod>, Vec<Event>) {
 
 fn store_with_sample(path: &Path) -> Store {
     let (pods, events) = sample();
-    let store = Store::open(path).unwrap();
+    let (store, _) = Store::open(path).unwrap();
     let pods = pods.iter().map(|pod| (pod.uid, Some(pod))).collect();
     store.commit(&Batch { pods, events: events.iter().collect(), ..Batch::default() }).unwrap();
     store
@@ -31,7 +31,7 @@ fn store_with_sample(path: &Path) -> Store {
 fn what_is_committed_comes_back_whole() {
     let dir = tempfile::tempdir().unwrap();
     drop(store_with_sample(&dir.path().join("db")));
-    let store = Store::open(&dir.path().join("db")).unwrap();
+    let (store, _) = Store::open(&dir.path().join("db")).unwrap();
     let (pods, events) = sample();
     assert_eq!((store.pods().unwrap(), store.events().unwrap()), (pods.clone(), events.clone()));
 
@@ -43,7 +43,7 @@ fn what_is_committed_comes_back_whole() {
 fn format_1_opens() {
     let dir = tempfile::tempdir().unwrap();
     Connection::open(dir.path().join("db")).unwrap().execute_batch(FORMAT_1).unwrap();
-    let store = Store::open(&dir.path().join("db")).unwrap();
+    let (store, _) = Store::open(&dir.path().join("db")).unwrap();
     let pods = store.pods().unwrap();
     let pod = |name: &str| pods.iter().find(|pod| pod.key.name == name).unwrap();
     assert!(matches!(pod("held").obstacle(), Some(Obstacle::Held(holds)) if holds[0].limit == 32 * MI));
@@ -53,24 +53,87 @@ fn format_1_opens() {
     assert!(store.events().unwrap().len() > 10 && store.setting("cgroup_root").unwrap().is_some());
 }
 
-#[test]
-fn a_store_that_cannot_be_read_is_left_untouched() {
-    let spoil =
-        |sql: &'static str| move |path: &Path| Connection::open(path).unwrap().execute_batch(sql).unwrap();
-    let cases = [
-        (&spoil("PRAGMA user_version = 99") as &dyn Fn(&Path), "has format 99"),
-        (&spoil("UPDATE pods SET record = '{}'"), "is damaged"),
-        (&spoil("UPDATE pods SET record = json_remove(record, '$.containers[0]')"), "lacks a container"),
-        (&|path: &Path| fs::write(path, &fs::read(path).unwrap()[..5000]).unwrap(), "is damaged"),
-    ];
-    for (spoil, cause) in cases {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("db");
-        drop(store_with_sample(&path));
-        spoil(&path);
-        let before = fs::read(&path).unwrap();
-        let error = Store::open(&path).and_then(|store| store.pods()).unwrap_err().to_string();
-        assert!(error.contains(cause), "{error}");
-        assert!(fs::read(&path).unwrap() == before, "{cause}");
+fn spoil(sql: &'static str) -> impl Fn(&Path) {
+    move |path| Connection::open(path).unwrap().execute_batch(sql).unwrap()
+}
+
+fn edit_bytes(edit: fn(&mut Vec<u8>)) -> impl Fn(&Path) {
+    move |path| {
+        let mut bytes = fs::read(path).unwrap();
+        edit(&mut bytes);
+        fs::write(path, bytes).unwrap();
     }
+}
+
+/// The file and its log.
+fn bytes_of(path: &Path) -> [Vec<u8>; 2] {
+    ["", "-wal"].map(|suffix| fs::read(file::with_suffix(path, suffix)).unwrap_or_default())
+}
+
+/// Runs `sql` and leaves it in the log, as a daemon that is killed does.
+fn leave_in_log(path: &Path, sql: &str) {
+    let db = Connection::open(path).unwrap();
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
+    db.execute_batch(sql).unwrap();
+}
+
+#[test]
+fn a_newer_store_is_refused_untouched() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    drop(store_with_sample(&path));
+    leave_in_log(&path, "PRAGMA user_version = 99");
+    let before = bytes_of(&path);
+    assert!(Store::open(&path).err().unwrap().to_string().contains("has format 99"));
+    assert!(bytes_of(&path) == before && !before[1].is_empty());
+}
+
+#[test]
+fn a_damaged_store_is_set_aside_as_it_is_and_never_overwritten() {
+    let cases = [
+        (&spoil("UPDATE pods SET record = '{}'") as &dyn Fn(&Path), "a record is unreadable"),
+        (&spoil("UPDATE events SET record = CAST(x'ff' AS TEXT)"), "a record is unreadable"),
+        (&spoil("UPDATE pods SET record = json_remove(record, '$.containers[0]')"), "lacks a container"),
+        (&spoil("PRAGMA user_version = 0"), "no format number"),
+        (&edit_bytes(|bytes| bytes.truncate(5000)), "malformed"),
+        (&edit_bytes(|bytes| bytes.truncate(1)), "damaged"),
+        (&edit_bytes(|bytes| bytes[..16].fill(b'x')), "not a database"),
+        (&edit_bytes(|bytes| bytes[4096..8192].fill(0)), "damaged"),
+        (&edit_bytes(Vec::clear), "it is empty"),
+        (&|path: &Path| fs::remove_file(path).unwrap(), "its log is still there"),
+    ];
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    let mut all_aside = Vec::new();
+    for (number, (spoil, cause)) in cases.into_iter().enumerate() {
+        drop(store_with_sample(&path));
+        if cause.contains("empty") || cause.contains("log") {
+            leave_in_log(&path, "DELETE FROM events");
+        }
+        spoil(&path);
+        let (before, aside) = (bytes_of(&path), dir.path().join(format!("db.damaged-{}", number + 1)));
+        let error = Store::open(&path).err().unwrap().to_string();
+        assert!(error.contains(cause) && error.contains(aside.to_str().unwrap()), "{cause}: {error}");
+        assert_eq!(Store::open(&path).unwrap().1.pods, []);
+        all_aside.push((aside, before));
+    }
+    assert!(all_aside.iter().all(|(aside, before)| bytes_of(aside) == *before));
+}
+
+#[test]
+fn a_migration_happens_whole_or_not_at_all() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    Connection::open(&path).unwrap().execute_batch(FORMAT_1).unwrap();
+    let contents = Store::open(&path).unwrap().1;
+    let open_after = |steps: &[&str]| Store::open_with(&path, &[&MIGRATIONS[..], steps].concat());
+    let adds_table = "CREATE TABLE later (x);";
+    for failing in ["DROP TABLE none;", "UPDATE pods SET record = '';"] {
+        assert!(open_after(&[adds_table, failing]).is_err());
+        assert_eq!(Store::open(&path).unwrap().1, contents);
+    }
+    for _ in 0..2 {
+        assert_eq!(open_after(&[adds_table]).unwrap().1, contents);
+    }
+    assert!(matches!(Store::open(&path), Err(Error::TooNew { found: 2, .. })));
 }

@@ -37,6 +37,17 @@ pub fn signal(pid: i32, signal: Signal) {
     kill(Pid::from_raw(pid), signal).unwrap();
 }
 
+/// Does something that the process will find complete when it next looks.
+pub fn while_paused(pid: i32, act: impl FnOnce()) {
+    signal(pid, Signal::SIGSTOP);
+    act();
+    signal(pid, Signal::SIGCONT);
+}
+
+pub fn first_line(stream: impl std::io::Read) -> String {
+    std::io::BufRead::lines(std::io::BufReader::new(stream)).next().unwrap().unwrap()
+}
+
 /// Standard output, then standard error.
 pub fn text_of(output: &Output) -> String {
     String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned()

@@ -21,7 +21,7 @@ pub struct Daemon {
 
 impl Daemon {
     /// `script` is a shell command line that ends by exec'ing the daemon.
-    fn spawn(script: &str) -> Self {
+    pub fn spawn(script: &str) -> Self {
         let log = NamedTempFile::new().unwrap();
         let stderr: File = log.reopen().unwrap();
         Self {

@@ -1,6 +1,7 @@
 //! Lowering memory on workloads that really use it.
 
 use nix::sys::signal::{SIGKILL, SIGUSR1};
+use serde_json::json;
 
 use crate::harness::*;
 
@@ -47,11 +48,25 @@ fn a_first_limit_is_checked_too() {
 #[test]
 fn page_cache_does_not_stand_in_the_way() {
     let node = Node::start();
-    let db = node.run("db --memory 512Mi -- sh -c 'dd if=/dev/zero of=data bs=1M count=150 conv=fsync; touch done; exec sleep infinity'");
-    eventually("the file is written", || node.file("done").exists());
-    assert!(db.cgroup().mebibytes("memory.current") >= 150);
-    node.ok("resize db --memory 48Mi");
-    assert_eq!((db.cgroup().mebibytes("memory.max"), is_alive(db.pid())), (48, true));
+    let write = "dd if=/dev/zero of=data bs=1M count=150";
+    for (kind, first, then) in [
+        ("clean", format!("{write} conv=fsync"), "sleep infinity"),
+        ("dirty", write.to_owned(), "sleep infinity"),
+        (
+            "read-often",
+            format!("{write} conv=fsync; cat data data data >/dev/null"),
+            "workload stream-reads data",
+        ),
+        ("written-often", write.to_owned(), "workload stream-writes more 150"),
+    ] {
+        let db = node.run(&format!("{kind} --memory 512Mi -- sh -c '{first}; touch {kind}; exec {then}'"));
+        eventually("the file is written", || node.file(kind).exists());
+        assert!(db.cgroup().mebibytes("memory.current") >= 150);
+        node.ok(&format!("resize {kind} --memory 48Mi --wait 2m"));
+        assert_eq!((db.cgroup().mebibytes("memory.max"), is_alive(db.pid())), (48, true));
+        node.ok(&format!("delete pod {kind}"));
+        std::fs::remove_file(node.file("data")).unwrap();
+    }
 }
 
 #[test]
@@ -65,4 +80,14 @@ fn shared_memory_is_named_and_not_taken_for_cache() {
     db.cgroup().wait_for_memory("shmem", 80);
     assert_mentions(&node.exits(5, "resize db --memory 32Mi"), &["80Mi shared memory"]);
     assert!(is_alive(db.pid()));
+
+    // It outlives the process that wrote it.
+    node.apply(
+        0,
+        json!({"name": "empty", "annotations": {"resizelet/qos": "flexible"}}),
+        &json!({"containers": [{"name": "c", "image": "x"}]}),
+    );
+    node.ok(&format!("exec empty -- sh -c 'head -c 60M /dev/zero >{}'", file.path().display()));
+    node.pod("empty").cgroup().wait_for_memory("shmem", 60);
+    assert_mentions(&node.exits(5, "resize empty --memory 32Mi"), &["60Mi shared memory"]);
 }

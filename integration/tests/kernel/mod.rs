@@ -1,9 +1,12 @@
 mod bad_input;
 mod commands;
+mod faults;
 mod grpc;
+mod kills;
 mod kubernetes;
 mod memory;
 mod processes;
 mod resize;
 mod restart;
 mod startup;
+mod trial;

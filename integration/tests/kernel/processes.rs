@@ -111,3 +111,16 @@ fn a_start_that_hangs_does_not_hold_up_a_deletion() {
     node.ok("delete pod web --grace-period 1");
     assert!(!first.cgroup().0.exists());
 }
+
+#[test]
+fn deletion_clears_stray_processes_out_of_nested_cgroups() {
+    let node = Node::start();
+    let web = node.run("web --cpu 4 -- sleep infinity");
+    let deep = web.cgroup().make("nested").make("deeper");
+    let mut stray = std::process::Command::new("sleep").arg("infinity").spawn().unwrap();
+    deep.write("cgroup.procs", stray.id());
+    deep.write("cgroup.freeze", 1);
+    node.ok("delete pod web --grace-period 1");
+    assert!(!stray.wait().unwrap().success() && !web.cgroup().parent().0.exists());
+    node.ok("run next --cpu 4 -- true");
+}

@@ -30,8 +30,9 @@ fn a_deferred_resize_lands_on_any_freed_room_with_no_timer() {
     ];
     for free_room in ways {
         let mut sim = contended();
-        assert_eq!(sim.node.next_deadline(), None);
+        let before = sim.clock();
         free_room(&mut sim);
+        assert_eq!(sim.clock(), before);
         assert_eq!((sim.outcome("b"), sim.file("b/c0", CpuMax)), (Applied, "300000".into()));
     }
 }
@@ -185,4 +186,24 @@ fn a_request_that_cannot_be_stored_is_undone() {
         (3000, vec!["b".to_owned()], events)
     );
     assert_eq!(sim.kernel.take_writes(), [""; 0]);
+}
+
+#[test]
+fn at_the_most_pods_those_that_have_ended_make_way() {
+    let mut sim = Sim::with_policy(crate::node::NodePolicy { max_pods: 3, ..policy("") });
+    for name in ["a", "b", "c"] {
+        let mut job = flexible(name, "- -");
+        job.spec.restart_policy = crate::model::RestartPolicy::Never;
+        sim.create(job);
+    }
+    assert!(
+        sim.try_create(flexible("d", "- -"))
+            .unwrap_err()
+            .to_string()
+            .contains("3 pods, which is its maxPods")
+    );
+    sim.exit("c", 0, 0);
+    sim.exit("a", 0, 0);
+    sim.create(flexible("d", "- -"));
+    assert_eq!(sim.node.pods().map(|pod| &*pod.key.name).collect::<Vec<_>>(), ["a", "b", "d"]);
 }

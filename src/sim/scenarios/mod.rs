@@ -3,8 +3,8 @@ mod catalog;
 mod lifecycle;
 mod memory;
 mod memory_qos;
-mod random;
 mod restart;
+mod trial;
 mod upstream;
 mod writes;
 

@@ -1,127 +1,8 @@
-//! The real API, daemon and store, over a real socket, on a fake machine.
+//! What each call answers.
 
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::sync::Arc;
 
-use tokio_stream::StreamExt;
-use tonic::Code;
-use tonic::transport::{Channel, Endpoint};
-
-use super::{Socket, serve};
-use crate::daemon::{self, Daemon, Handle};
-use crate::model::fixtures::{MI, change, definition};
-use crate::model::{File, PodDefinition};
-use crate::node::Node;
-use crate::sim::{FakeHost, Kernel, policy};
-use crate::store::Store;
-use crate::v1::resizelet_service_client::ResizeletServiceClient;
-use crate::v1::{self, Outcome, WatchType};
-
-struct Server {
-    client: ResizeletServiceClient<Channel>,
-    channel: Channel,
-    kernel: Kernel,
-    daemon: Handle,
-    dir: tempfile::TempDir,
-}
-
-impl Server {
-    /// A node of 4 CPUs, where `a` and `b` have one each.
-    async fn start() -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        let kernel = Kernel::default();
-        let (handle, inbox) = daemon::channel();
-        let host = Arc::new(FakeHost::new(kernel.clone(), handle.clone()));
-        let node = Node::restore(policy("cpu=4"), "boot".into(), Default::default(), daemon::now());
-        let store = Store::open(&dir.path().join("db")).unwrap();
-        let daemon = Daemon::new(node, store, host.clone(), inbox, tokio::runtime::Handle::current());
-        std::thread::spawn(|| daemon.run());
-
-        let (socket, served) = (Socket::bind(&dir.path().join("socket")).unwrap(), handle.clone());
-        tokio::spawn(
-            async move { serve(&socket, served, host, "node".into(), std::future::pending()).await },
-        );
-        let channel = Endpoint::try_from(format!("unix://{}/socket", dir.path().display()))
-            .unwrap()
-            .connect()
-            .await
-            .unwrap();
-        let server = Self {
-            client: ResizeletServiceClient::new(channel.clone()),
-            channel,
-            kernel,
-            daemon: handle,
-            dir,
-        };
-        for name in ["a", "b"] {
-            server.create(definition(name, &["1 1Gi"]).flexible(), "").await.unwrap();
-        }
-        server
-    }
-
-    fn database(&self) -> PathBuf {
-        self.dir.path().join("db")
-    }
-
-    async fn create(&self, pod: PodDefinition, request_id: &str) -> tonic::Result<v1::CreatePodResponse> {
-        let request =
-            v1::CreatePodRequest { pod: Some(pod.into_wire()), request_id: request_id.into(), wait: None };
-        Ok(self.client.clone().create_pod(request).await?.into_inner())
-    }
-
-    async fn send(&self, request: v1::ResizePodRequest) -> tonic::Result<v1::ResizePodResponse> {
-        Ok(self.client.clone().resize_pod(request).await?.into_inner())
-    }
-
-    async fn resize(&self, name: &str, size: &str) -> v1::Verdict {
-        self.send(resize(name, size)).await.unwrap().verdict.unwrap()
-    }
-
-    async fn delete(&self, name: &str) {
-        self.client
-            .clone()
-            .delete_pod(v1::DeletePodRequest { name: name.into(), ..Default::default() })
-            .await
-            .unwrap();
-    }
-
-    async fn watch(&self, name: &str) -> tonic::Streaming<v1::WatchPodsResponse> {
-        self.client
-            .clone()
-            .watch_pods(v1::WatchPodsRequest { name: name.into(), ..Default::default() })
-            .await
-            .unwrap()
-            .into_inner()
-    }
-
-    /// Asks for more than is free on `a`, and returns the call once it is waiting.
-    async fn wait_for_room(&self) -> tokio::task::JoinHandle<tonic::Result<Outcome>> {
-        let (mut client, mut watch) = (self.client.clone(), self.watch("a").await);
-        let wait = Some(prost_types::Duration { seconds: i64::MAX, nanos: 0 });
-        let call = tokio::spawn(async move {
-            Ok(client
-                .resize_pod(v1::ResizePodRequest { wait, ..resize("a", "4 =") })
-                .await?
-                .into_inner()
-                .verdict
-                .unwrap()
-                .outcome())
-        });
-        while watch.next().await.unwrap().unwrap().r#type() != WatchType::Modified {}
-        call
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.daemon.stop();
-    }
-}
-
-fn resize(name: &str, size: &str) -> v1::ResizePodRequest {
-    change("", size).into_wire("", name)
-}
+use super::*;
 
 #[tokio::test]
 async fn a_resize_is_stored_and_in_force_when_it_is_answered() {
@@ -133,7 +14,7 @@ async fn a_resize_is_stored_and_in_force_when_it_is_answered() {
         [(Some(1000), Some(2000)); 2]
     );
     assert_eq!(server.kernel.file("a/c0", File::CpuMax), "200000");
-    let stored = Store::open(&server.database()).unwrap().pods().unwrap();
+    let stored = Store::open(&server.database()).unwrap().1.pods;
     assert!(
         stored.iter().any(|pod| pod.key.name == "a" && pod.allocated.containers[0].limits.cpu == Some(2000))
     );
@@ -324,20 +205,6 @@ async fn a_watch_gives_a_snapshot_then_each_change_then_a_reason_for_its_end() {
         [(Added, applied), (Synced, None), (Modified, in_progress), (Modified, applied), (Deleted, applied)]
     );
     assert_eq!(end, Code::Unavailable);
-}
-
-#[tokio::test]
-async fn a_watcher_that_falls_behind_is_told() {
-    let server = Server::start().await;
-    let (pods, _) = server.daemon.watch(|node| node.pods().cloned().collect::<Vec<_>>()).await.unwrap();
-    let (sender, receiver) = tokio::sync::broadcast::channel(1);
-    for pod in pods {
-        sender.send(daemon::Watched::Modified(pod)).unwrap();
-    }
-    let mut stream =
-        super::watch::stream(Vec::new(), receiver, crate::model::Scope::new("", "").unwrap(), "/".into())
-            .skip(1);
-    assert_eq!(stream.next().await.unwrap().unwrap_err().code(), Code::ResourceExhausted);
 }
 
 #[tokio::test]

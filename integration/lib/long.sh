@@ -1,0 +1,66 @@
+# shellcheck shell=bash
+# The checks that take too long for every change, and need no kernel.
+
+SIMULATOR=sim::chaos::every_rule_holds_through_random_faults_and_crashes
+
+simulate() {
+  enter_checkout
+  step "Simulating $1 seeds"
+  RESIZELET_SEEDS=0..$1 cargo test --locked --release --lib -- --exact --nocapture "$SIMULATOR"
+}
+
+# break_rule RULE FILE SED_SCRIPT: in a copy of the source, the simulator must notice the fault.
+break_rule() {
+  local said
+  step "Breaking \"$1\" in $2"
+  sed "$3" "$2" >"$copy/$2"
+  ! cmp --quiet "$2" "$copy/$2" || die "$3 no longer changes $2"
+  said=$(RESIZELET_SEEDS=0..3000 cargo test --locked --quiet --manifest-path "$copy/Cargo.toml" --lib -- --exact "$SIMULATOR" 2>&1) &&
+    die "the simulator did not notice"
+  grep -m 1 -o "RESIZELET_SEEDS=.* breaks a rule: $1.\{0,100\}" <<<"$said" || die "it failed in another way: $said"
+  cp "$2" "$copy/$2"
+}
+
+break_each_rule() {
+  enter_checkout
+  CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+  export CARGO_TARGET_DIR
+  local copy=$CARGO_TARGET_DIR/broken
+  rm -rf "$copy" && mkdir -p "$copy"
+  cp -r Cargo.* build.rs benches examples integration proto src tests "$copy"
+  # Frees a pod's room as soon as less is allocated.
+  break_rule room src/node/admission.rs 's/pod.charged\[resource\].max(requests\[resource\])/requests[resource]/'
+  # Acts on an allocation before it is stored.
+  break_rule 'allocated values' src/node/reconcile.rs 's/Self::Prepare | Self::Probe/Self::Apply(_) | &/'
+  # Takes the plan's word for what is a decrease.
+  break_rule 'checked decreases: no fitting look' src/actuate/execution.rs 's/write.to < cgroup.read(write.file)?/write.lowers()/'
+  # Skips the trial of a workload that has come near the limit.
+  break_rule 'checked decreases: no trial' src/actuate/lowering.rs 's|self.limit / 2|self.limit|'
+  # Acknowledges a request before it is stored.
+  break_rule 'acknowledged requests' src/node/mod.rs 's/self.unsaved().is_urgent() ||/self.unsaved().uids().count() > 1 ||/'
+  # Never tries a deferred resize again.
+  break_rule convergence src/node/admission.rs 's/if !self.ledger.take_room_freed()/if self.ledger.take_room_freed() || true/'
+  # Writes a file at each audit.
+  break_rule quiet src/actuate/mod.rs 's/undo_trial(&\*\*cgroup)?;/& cgroup.write(File::MemoryLow, cgroup.read(File::MemoryLow)?)?;/'
+  rm -r "$copy"
+}
+
+# Runs each target for $1 seconds. What it has found interesting stays in target/fuzz for the next run.
+fuzz() {
+  enter_checkout
+  need c++=g++
+  local target host work
+  work=$(realpath -m "${CARGO_TARGET_DIR:-target}/fuzz")
+  host=$(rustc --print host-tuple)
+  local coverage=(--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-{level=4,inline-8bit-counters,pc-table,trace-compares})
+  step "Building the fuzzer"
+  # The same versions as the programs have. Naming the target keeps the flags off build scripts.
+  cp Cargo.lock integration/fuzz/
+  RUSTFLAGS=${coverage[*]} cargo build --release --manifest-path integration/fuzz/Cargo.toml --target "$host" --target-dir "$work"
+  for target in quantity manifest patch cgroup; do
+    step "Fuzzing $target for $1 s"
+    mkdir -p "$work/$target"
+    FUZZ_TARGET=$target FUZZ_CORPUS=$work/$target "$work/$host/release/fuzz" "$work/$target" -max_total_time="$1" -timeout=10 \
+      -rss_limit_mb=1024 -artifact_prefix="$work/$target-" 2>&1 | grep -vE '^#[0-9]+\s+(NEW|REDUCE|pulse)|NEW_FUNC|^"'
+  done
+}

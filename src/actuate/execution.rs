@@ -1,0 +1,196 @@
+//! One plan on its way through its writes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::lowering::{self, Blockage, Lowering, Stage};
+use super::{Error, PodCgroups, undo_trial, write_and_read_back};
+use crate::model::{File, Hold, Level, Obstacle, PodSpec, PodValues, Resource, Value};
+use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Write};
+
+pub enum Step {
+    /// Take the next step after this long.
+    Pause(Duration),
+    /// A trial has begun or passed. Take the next step at once.
+    Progress(PlanProgress),
+    Finished(PlanReport),
+}
+
+/// A held memory decrease stops the rest of the memory writes, and the CPU writes still go ahead.
+pub struct Execution {
+    plan: Plan,
+    spec: Arc<PodSpec>,
+    cgroups: Arc<PodCgroups>,
+    actual: PodValues,
+    /// The writes to come. `None` before the first step.
+    writes: Option<VecDeque<Write>>,
+    lowering: Option<(Write, Lowering)>,
+    /// The limits that have been lowered. A cgroup that runs under one needs no trial of a higher one.
+    lowered: Vec<Write>,
+    /// How it will end, unless it fails or is cancelled.
+    end: PlanEnd,
+}
+
+impl Execution {
+    pub fn new(plan: Plan, spec: Arc<PodSpec>, cgroups: Arc<PodCgroups>) -> Self {
+        let actual = plan.from.clone();
+        Self {
+            plan,
+            spec,
+            cgroups,
+            actual,
+            writes: None,
+            lowering: None,
+            lowered: Vec::new(),
+            end: PlanEnd::Done,
+        }
+    }
+
+    /// Does the next piece of work. However the plan ends, no trial is left in force; if undoing
+    /// one fails, so does the plan.
+    pub fn step(&mut self, now: Instant, cancelled: bool) -> Step {
+        let end = match if cancelled { Ok(None) } else { self.advance(now) } {
+            Ok(Some(step)) => return step,
+            Ok(None) if cancelled => Ok(PlanEnd::Cancelled),
+            Ok(None) => Ok(std::mem::replace(&mut self.end, PlanEnd::Done)),
+            Err(error) => Err(error),
+        };
+        let undone =
+            self.lowering.take().map_or(Ok(false), |(write, _)| undo_trial(&*self.cgroups[write.level]));
+        let end = end.and_then(|end| undone.map(|_| end));
+        let end = end.unwrap_or_else(|error| PlanEnd::Blocked(Obstacle::Failed(error.to_string())));
+        Step::Finished(PlanReport { actual: self.actual.clone(), end })
+    }
+
+    /// `None` once there is nothing left to do.
+    fn advance(&mut self, now: Instant) -> Result<Option<Step>, Error> {
+        let Some(writes) = &mut self.writes else {
+            self.writes = Some(self.plan.writes.iter().copied().collect());
+            self.look_ahead()?;
+            return Ok(Some(Step::Pause(Duration::ZERO)));
+        };
+        // CPU changes overtake a decrease that takes time.
+        let overtakes = |write: &Write| self.lowering.is_none() || write.file.resource() == Resource::Cpu;
+        match writes.iter().position(overtakes).and_then(|index| writes.remove(index)) {
+            Some(write) => self.begin(write, now).map(Some),
+            None if self.lowering.is_some() => self.lower(now).map(Some),
+            None => self.set_oom_scores().map(|()| None),
+        }
+    }
+
+    fn look_ahead(&mut self) -> Result<(), Error> {
+        let holds = foresee(&self.plan, &self.spec, &self.cgroups)?;
+        if !holds.is_empty() {
+            self.hold_memory(PlanEnd::Blocked(Obstacle::Held(holds)));
+        } else if self.plan.trial.barred && self.plan.writes.iter().any(Write::lowers_memory_cap) {
+            self.hold_memory(PlanEnd::CoolingDown);
+        }
+        Ok(())
+    }
+
+    fn hold_memory(&mut self, end: PlanEnd) {
+        self.end = end;
+        // A stalled workload must not wait for a decrease that its own usage is holding.
+        let goes_ahead = |write: &Write| {
+            write.file.resource() == Resource::Cpu || (write.file, write.to) == (File::MemoryHigh, Value::Max)
+        };
+        self.writes.iter_mut().for_each(|writes| writes.retain(goes_ahead));
+    }
+
+    fn begin(&mut self, write: Write, now: Instant) -> Result<Step, Error> {
+        let cgroup = &*self.cgroups[write.level];
+        // Someone may have raised a limit behind our back, which turns a planned increase into a
+        // decrease. So the file decides whether to check, not the plan.
+        match write.to {
+            Value::Number(limit) if write.file.caps_memory() && write.to < cgroup.read(write.file)? => {
+                let window = if self.is_proven(write)? { Duration::ZERO } else { self.plan.trial.window };
+                let seasoned = self.plan.trial.seasoned.contains(&write.level);
+                self.lowering = Some((write, Lowering::new(write.file, limit, window, seasoned)));
+                self.lower(now)
+            }
+            _ => {
+                write_and_read_back(cgroup, write.file, write.to)?;
+                self.actual[write.level][write.file] = write.to;
+                Ok(Step::Pause(Duration::ZERO))
+            }
+        }
+    }
+
+    /// Whether other limits, which have had their trials, keep the cgroup under this one.
+    fn is_proven(&self, write: Write) -> Result<bool, Error> {
+        if self.lowered.iter().any(|earlier| earlier.level == write.level && earlier.to <= write.to) {
+            return Ok(true);
+        }
+        if write.level != Level::Pod || self.cgroups.containers.is_empty() {
+            return Ok(false);
+        }
+        let mut sum = 0_u64;
+        for (index, container) in self.cgroups.containers.iter().enumerate() {
+            // What a container has left in tmpfs stays charged to the pod.
+            let most = if self.plan.trial.ended.contains(&index) {
+                Some(container.memory_usage()?.shared)
+            } else {
+                container.read(File::MemoryMax)?.number()
+            };
+            sum = sum.saturating_add(most.unwrap_or(u64::MAX));
+        }
+        Ok(Value::Number(sum) <= write.to)
+    }
+
+    fn lower(&mut self, now: Instant) -> Result<Step, Error> {
+        let Some((write, lowering)) = &mut self.lowering else { return Ok(Step::Pause(Duration::ZERO)) };
+        let (write, limit) = (*write, lowering.limit());
+        let trial = match lowering.step(&*self.cgroups[write.level], now)? {
+            Stage::Pause(pause) => return Ok(Step::Pause(pause)),
+            Stage::TrialBegan => Some((write.level, limit)),
+            Stage::Written { after_trial } => {
+                self.lowering = None;
+                self.actual[write.level][write.file] = write.to;
+                self.lowered.push(write);
+                if !after_trial {
+                    return Ok(Step::Pause(Duration::ZERO));
+                }
+                None
+            }
+            Stage::Held(blockage) => {
+                self.lowering = None;
+                let holds = vec![hold(&self.spec, &write, limit, blockage)];
+                self.hold_memory(PlanEnd::Blocked(Obstacle::Held(holds)));
+                return Ok(Step::Pause(Duration::ZERO));
+            }
+        };
+        Ok(Step::Progress(PlanProgress { actual: self.actual.clone(), trial }))
+    }
+
+    fn set_oom_scores(&self) -> Result<(), Error> {
+        for &(container, score) in self.plan.oom_scores.iter().filter(|_| self.end == PlanEnd::Done) {
+            self.cgroups.containers[container].set_oom_score_adj(score)?;
+        }
+        Ok(())
+    }
+}
+
+/// The decreases of `plan` that pinned memory would hold now. Changes nothing, and drops no cache.
+pub fn foresee(plan: &Plan, spec: &PodSpec, cgroups: &PodCgroups) -> Result<Vec<Hold>, Error> {
+    let (mut holds, mut held_levels) = (Vec::new(), Vec::new());
+    // Backwards, so that a cgroup is reported for its `memory.max` rather than its `memory.high`.
+    for write in plan.writes.iter().rev().filter(|write| write.lowers_memory_cap()) {
+        let Some(limit) = write.to.number().filter(|_| !held_levels.contains(&write.level)) else { continue };
+        if let Some(blockage) = lowering::look(&*cgroups[write.level])?.blockage(limit) {
+            holds.push(hold(spec, write, limit, blockage));
+            held_levels.push(write.level);
+        }
+    }
+    // A pod whose container is over its limit is usually over too, which adds nothing.
+    if holds.iter().any(|hold| hold.container.is_some()) {
+        holds.retain(|hold| hold.container.is_some());
+    }
+    holds.reverse();
+    Ok(holds)
+}
+
+fn hold(spec: &PodSpec, write: &Write, limit: u64, Blockage { usage, frozen, trial }: Blockage) -> Hold {
+    let container = spec.container_name(write.level).map(str::to_owned);
+    Hold { container, file: write.file.to_string(), limit, usage, frozen, trial }
+}

@@ -1,0 +1,224 @@
+//! Judges a workload that runs under a lower `memory.high`, from samples and their times. No I/O.
+//!
+//! Neither the total usage nor the kernel's `high` events tell danger from cache that streams
+//! through. Pinned memory and its trend do. Nor do pressure and refaults tell thrashing from a file
+//! that is read in a loop. Page faults that wait for the disk do.
+
+use std::time::{Duration, Instant};
+
+use crate::model::{FailedTrial, MemoryUsage, Strain, TrialFailure, with_margin};
+
+/// While pinned memory climbs, a trial goes on for up to this many windows.
+const MOST_WINDOWS: u32 = 5;
+/// A climb counts if it would reach the limit within this many windows.
+const HORIZON_WINDOWS: u64 = 30;
+/// Thrashing is judged in slices of this length, or of half the window if that is shorter.
+const SLICE: Duration = Duration::from_secs(1);
+const THRASHING_STALL_PERCENT: u64 = 10;
+const THRASHING_FAULTS_PER_SECOND: u64 = 50;
+
+pub struct Sample {
+    pub usage: MemoryUsage,
+    /// The highest total since the sample before, where the kernel can tell.
+    pub peak: Option<u64>,
+    /// Needed only when [`Trial::wants_strain`] says so.
+    pub strain: Option<Strain>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Undecided,
+    Passed,
+    Failed(FailedTrial),
+}
+
+pub struct Trial {
+    limit: u64,
+    window: Duration,
+    began: Instant,
+    earlier_total: u64,
+    last: MemoryUsage,
+    /// The most pinned memory so far.
+    peak: u64,
+    trend: Trend,
+    slices: Slices,
+}
+
+/// The most pinned memory in this half of a window and in the one before.
+struct Trend {
+    half_began: Instant,
+    peak: u64,
+    earlier_peak: Option<u64>,
+}
+
+struct Slices {
+    slice_began: Instant,
+    strain: Strain,
+    /// One slice can be the workload fetching back what the first reclaim took by mistake.
+    thrashing_in_a_row: u32,
+}
+
+impl Trial {
+    /// `earlier_total` is the usage before cache was dropped for it.
+    pub fn new(
+        limit: u64,
+        window: Duration,
+        earlier_total: u64,
+        (usage, strain): (MemoryUsage, Strain),
+        now: Instant,
+    ) -> Self {
+        Self {
+            limit,
+            window,
+            began: now,
+            earlier_total,
+            last: usage,
+            peak: usage.pinned(),
+            trend: Trend { half_began: now, peak: usage.pinned(), earlier_peak: None },
+            slices: Slices { slice_began: now, strain, thrashing_in_a_row: 0 },
+        }
+    }
+
+    pub fn wants_strain(&self, now: Instant) -> bool {
+        now - self.slices.slice_began >= SLICE.min(self.window / 2)
+    }
+
+    pub fn judge(&mut self, sample: Sample, now: Instant) -> Verdict {
+        let pinned = self.most_pinned_since_last(&sample);
+        self.last = sample.usage;
+        self.peak = self.peak.max(pinned);
+        self.trend.peak = self.trend.peak.max(pinned);
+        if with_margin(pinned) > self.limit {
+            return self.fail(TrialFailure::Spiked);
+        }
+        if let Some(faults_per_second) = sample.strain.and_then(|strain| self.slices.close(strain, now)) {
+            return self
+                .fail(TrialFailure::Thrashed { faults_per_second, earlier_total: self.earlier_total });
+        }
+        let half = now - self.trend.half_began;
+        if half < self.window / 2 {
+            return Verdict::Undecided;
+        }
+        let Trend { peak, earlier_peak, .. } = self.trend;
+        self.trend = Trend { half_began: now, peak: 0, earlier_peak: Some(peak) };
+        let Some(earlier_peak) = earlier_peak else { return Verdict::Undecided };
+        let rise = peak.saturating_sub(earlier_peak);
+        let is_climbing =
+            with_margin(peak.saturating_add(rise.saturating_mul(2 * HORIZON_WINDOWS))) > self.limit;
+        let is_overdue = now - self.began >= self.window * MOST_WINDOWS;
+        match (is_climbing, is_overdue) {
+            (true, true) => self.fail(TrialFailure::Climbing { bytes_per_second: per_second(rise, half) }),
+            (true, false) => Verdict::Undecided,
+            (false, false) if self.slices.thrashing_in_a_row > 0 => Verdict::Undecided,
+            (false, _) => Verdict::Passed,
+        }
+    }
+
+    /// A spike can come and go between two samples. It shows as a peak that cache does not explain.
+    fn most_pinned_since_last(&self, sample: &Sample) -> u64 {
+        let cache = self.last.cache().max(sample.usage.cache());
+        sample.usage.pinned().max(sample.peak.map_or(0, |peak| peak.saturating_sub(cache)))
+    }
+
+    fn fail(&self, cause: TrialFailure) -> Verdict {
+        Verdict::Failed(FailedTrial { cause, peak: self.peak, calm_needed: self.window * 2 })
+    }
+}
+
+impl Slices {
+    /// Ends a slice. If the workload thrashed in it and in the one before, returns its faults a second.
+    fn close(&mut self, strain: Strain, now: Instant) -> Option<u64> {
+        let (earlier, length) = (self.strain, now - self.slice_began);
+        let rate = |before: u64, after: u64| per_second(after.saturating_sub(before), length);
+        let faults = rate(earlier.major_faults, strain.major_faults);
+        let stalled = earlier.stalled_micros.zip(strain.stalled_micros);
+        let stalled_percent = stalled.map(|(before, after)| rate(before, after) / 10_000);
+        // A program that has just started has faults too, but for pages that it never had.
+        let thrashes = faults >= THRASHING_FAULTS_PER_SECOND
+            && rate(earlier.refaults, strain.refaults) >= faults / 2
+            && stalled_percent.is_none_or(|percent| percent >= THRASHING_STALL_PERCENT);
+        let thrashing_in_a_row = if thrashes { self.thrashing_in_a_row + 1 } else { 0 };
+        *self = Self { slice_began: now, strain, thrashing_in_a_row };
+        (thrashing_in_a_row >= 2).then_some(faults)
+    }
+}
+
+fn per_second(amount: u64, time: Duration) -> u64 {
+    (u128::from(amount) * 1_000_000 / time.as_micros().max(1)).try_into().unwrap_or(u64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::MI;
+
+    /// Samples each 100 ms, from the sample's number, until a trial of 64Mi has a verdict.
+    fn verdict(sample: impl Fn(u64) -> (MemoryUsage, u64, Strain)) -> Result<u64, TrialFailure> {
+        let (began, (usage, _, strain)) = (Instant::now(), sample(0));
+        let mut trial = Trial::new(64 * MI, Duration::from_secs(2), 0, (usage, strain), began);
+        for number in 1..200 {
+            let (now, (usage, peak, strain)) = (began + Duration::from_millis(number * 100), sample(number));
+            let strain = trial.wants_strain(now).then_some(strain);
+            match trial.judge(Sample { usage, peak: Some(peak * MI), strain }, now) {
+                Verdict::Undecided => {}
+                Verdict::Passed => return Ok(number),
+                Verdict::Failed(failed) => return Err(failed.cause),
+            }
+        }
+        panic!("it never ends");
+    }
+
+    fn usage(anonymous: u64, cache: u64) -> MemoryUsage {
+        MemoryUsage { total: (anonymous + cache) * MI, anonymous: anonymous * MI, ..MemoryUsage::default() }
+    }
+
+    #[test]
+    fn a_spike_between_two_samples_is_seen_and_a_deleted_file_is_not_taken_for_one() {
+        let spike = |number| (usage(10, 0), if number == 7 { 62 } else { 10 }, Strain::default());
+        assert_eq!(verdict(spike), Err(TrialFailure::Spiked));
+        let deletion = |number| (usage(10, if number % 2 == 0 { 54 } else { 0 }), 65, Strain::default());
+        assert_eq!(verdict(deletion), Ok(20));
+    }
+
+    #[test]
+    fn a_swing_that_fits_passes_whatever_its_phase() {
+        for (period, phase) in (2..=20).flat_map(|period| (0..period).map(move |phase| (period, phase))) {
+            let sawtooth =
+                |number| (usage(10 + 45 * ((number + phase) % period) / period, 0), 0, Strain::default());
+            assert!(verdict(sawtooth).is_ok(), "period {period}, phase {phase}");
+        }
+    }
+
+    #[test]
+    fn thrashing_is_waiting_for_pages_that_were_taken() {
+        // A second's major faults, refaults and percentage stalled, for that many seconds.
+        for (faults, refaults, stalled, seconds, thrashes) in [
+            (1900, 1900, Some(60), 99, true),
+            (1900, 1900, None, 99, true),
+            (1900, 1900, Some(60), 1, false),
+            (0, 13_000, Some(60), 99, false),
+            (500, 0, Some(60), 99, false),
+            (60, 60, Some(2), 99, false),
+        ] {
+            let sample = |number: u64| {
+                let tenths = number.min(seconds * 10);
+                let stalled_micros = stalled.map(|percent| percent * 1000 * tenths);
+                (
+                    usage(3, 61),
+                    64,
+                    Strain {
+                        stalled_micros,
+                        refaults: refaults * tenths / 10,
+                        major_faults: faults * tenths / 10,
+                    },
+                )
+            };
+            let failure = TrialFailure::Thrashed { faults_per_second: faults, earlier_total: 0 };
+            assert_eq!(
+                verdict(sample),
+                if thrashes { Err(failure) } else { Ok(20) },
+                "{faults} {refaults} {stalled:?}"
+            );
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What lowering a memory limit needs of a real cgroup: usage, reclaim, peaks, and the trial's note.
+
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::fcntl::OFlag;
+
+use super::{Cgroup, Dir, Error, PeakMeter, TrialMark, optional, parse};
+use crate::model::{File, MemoryUsage, Strain, Value};
+
+const TRIAL_ATTRIBUTE: &str = "user.resizelet.trial";
+
+pub fn usage(dir: &Dir) -> Result<MemoryUsage, Error> {
+    let (parts, also_in_swap) = dir
+        .read_with("memory.stat", |text| Ok((parse::memory_stat(text)?, parse::mapped_and_swapped(text)?)))?;
+    // Absent when the kernel does not account for swap.
+    let in_swap = optional(dir.read_with("memory.swap.current", parse::number))?.unwrap_or(0);
+    let total = dir.read_with("memory.current", parse::number)?;
+    Ok(MemoryUsage { swapped: in_swap.saturating_sub(also_in_swap), total, ..parts })
+}
+
+pub fn strain(dir: &Dir) -> Result<Strain, Error> {
+    // A kernel may be built without pressure figures, or booted with them off.
+    let stall = |name| match optional(dir.read_with(name, parse::full_stall)) {
+        Err(error) if error.errno() == Some(Errno::EOPNOTSUPP) => Ok(None),
+        other => other,
+    };
+    // The wait for a page that was reclaimed is mostly booked as I/O, not as memory pressure.
+    let stalled_micros =
+        stall("memory.pressure")?.zip(stall("io.pressure")?).map(|(one, other)| one.saturating_add(other));
+    dir.read_with("memory.stat", |text| {
+        let refaults = parse::key(text, "workingset_refault_file")?
+            .saturating_add(parse::key(text, "workingset_refault_anon")?);
+        Ok(Strain { stalled_micros, refaults, major_faults: parse::key(text, "pgmajfault")? })
+    })
+}
+
+pub fn reclaim(dir: &Dir, bytes: u64) -> Result<bool, Error> {
+    // Only cache is wanted: swapped memory counts as pinned anyway. Linux before 6.11 takes no option.
+    let result = match dir.write_text("memory.reclaim", &format!("{bytes} swappiness=0")) {
+        Err(error) if error.errno() == Some(Errno::EINVAL) => {
+            dir.write_text("memory.reclaim", &bytes.to_string())
+        }
+        other => other,
+    };
+    // EAGAIN means that less was freed. Linux before 5.19 has no such file, and frees nothing.
+    match optional(result) {
+        Err(error) if error.errno() == Some(Errno::EAGAIN) => Ok(false),
+        other => Ok(other?.is_some()),
+    }
+}
+
+/// The kernel sets `memory.high` at once, and then has the writer reclaim for as long as that takes.
+/// So another thread writes, and this one is free to watch and to take the value back.
+pub fn throttle(dir: &Dir, limit: u64) -> Result<(), Error> {
+    let name = File::MemoryHigh.name();
+    let failed = |cause| dir.error(format!("write {limit} to"), name, cause);
+    let mut file = dir.open_file(name, OFlag::O_WRONLY)?;
+    let write = move || file.write_all(limit.to_string().as_bytes());
+    let writer = std::thread::Builder::new().name("throttle".into()).spawn(write).map_err(failed)?;
+    // Returning before the write has begun, even with an error, could let it land after an undo.
+    while !writer.is_finished() {
+        if dir.read(File::MemoryHigh).is_ok_and(|found| found == Value::Number(limit)) {
+            return Ok(());
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    writer.join().unwrap_or_else(|_| Err(std::io::Error::other("its thread has crashed"))).map_err(failed)
+}
+
+pub fn trial_mark(dir: &Dir) -> Result<Option<TrialMark>, Error> {
+    let parse = |text: Vec<u8>| {
+        parse::trial_mark(&String::from_utf8_lossy(&text))
+            .map_err(|why| Error::Malformed { path: dir.path().join(TRIAL_ATTRIBUTE), why })
+    };
+    dir.attribute(TRIAL_ATTRIBUTE)?.map(parse).transpose()
+}
+
+pub fn set_trial_mark(dir: &Dir, mark: Option<TrialMark>) -> Result<(), Error> {
+    match mark {
+        Some(TrialMark { before, limit }) => {
+            dir.set_attribute(TRIAL_ATTRIBUTE, format!("{before} {limit}").as_bytes())
+        }
+        None => dir.remove_attribute(TRIAL_ATTRIBUTE),
+    }
+}
+
+/// From Linux 6.12, a write to `memory.peak` starts it afresh for that open file alone.
+pub struct PeakFile {
+    file: fs::File,
+    path: PathBuf,
+}
+
+impl PeakFile {
+    pub fn open(dir: &Dir) -> Option<Self> {
+        let file = dir.open_file("memory.peak", OFlag::O_RDWR).ok()?;
+        file.write_at(b"reset", 0).ok()?;
+        Some(Self { file, path: dir.path().join("memory.peak") })
+    }
+}
+
+impl PeakMeter for PeakFile {
+    fn take(&mut self) -> Result<u64, Error> {
+        let mut buffer = [0; 32];
+        let read = self
+            .file
+            .read_at(&mut buffer, 0)
+            .and_then(|length| self.file.write_at(b"reset", 0).map(|_| length));
+        let length =
+            read.map_err(|cause| Error::Io { action: "read".into(), path: self.path.clone(), cause })?;
+        parse::number(&String::from_utf8_lossy(&buffer[..length]))
+            .map_err(|why| Error::Malformed { path: self.path.clone(), why })
+    }
+}

@@ -1,0 +1,81 @@
+//! What goes wrong.
+
+use super::{Chaos, NAMES};
+use crate::model::fixtures::{MI, key};
+use crate::model::{File, Value};
+use crate::node::Fact;
+
+impl Chaos {
+    pub(super) fn crash(&mut self) {
+        self.note("the daemon crashes");
+        self.rules.note_crash(&self.sim);
+        self.sim.crash(*self.sim.node.policy());
+    }
+
+    /// Faults that last are more often lifted than set, so that work gets done in between.
+    pub(super) fn fault(&mut self) {
+        let (set, count) = (self.random.u8(..4) == 0, self.random.usize(..5));
+        match self.random.u8(..40) {
+            0..4 => {
+                self.note(format_args!("write {count} from now fails"));
+                self.sim.kernel.state().writes_until_failure = Some(count);
+            }
+            4..8 => {
+                self.note(format_args!("the daemon dies after {} more writes", count + 1));
+                self.sim.kernel.state().writes_until_crash = Some(count + 1);
+            }
+            8..14 => {
+                self.sim.disk.is_full = set;
+                self.note(format_args!("the disk is full: {set}"));
+            }
+            14..20 => {
+                self.sim.stalled = Some(self.pick(&NAMES)).filter(|_| set);
+                self.note(format_args!("the kernel is slow for {:?}", self.sim.stalled));
+            }
+            20 if set => {
+                self.note("the power is cut");
+                self.rules.note_crash(&self.sim);
+                self.rules.note_disturbed(self.sim.disk.pods.keys().copied());
+                self.sim.cut_power();
+            }
+            _ => {
+                if let Some(cgroup) = self.some_cgroup() {
+                    self.fault_in(&cgroup, set);
+                }
+            }
+        }
+    }
+
+    fn fault_in(&mut self, cgroup: &str, set: bool) {
+        let (name, container) = (&cgroup[..1], usize::from(cgroup.ends_with('1')));
+        let Ok(pod) = self.sim.node.find(&key(name)).cloned() else { return };
+        let kind = self.random.u8(..20);
+        self.note(format_args!("fault {kind} in {cgroup}: {set}"));
+        match kind {
+            0..7 => {
+                let code = self.pick(&[0, 0, 1, 137]);
+                self.sim.end_run(&pod, container, code);
+            }
+            7..9 => self.sim.kernel.state().cgroup(cgroup).frozen = set,
+            9..11 => self.sim.kernel.state().cgroup(cgroup).unreadable = set,
+            11..15 => self.sim.kernel.state().cgroup(cgroup).reclaim_step = Some(10 * MI),
+            15..17 => self.sim.kernel.state().cgroup(cgroup).stuck_cache = if set { 150 * MI } else { 0 },
+            17..19 => {
+                let (file, value) = self.pick(&[
+                    (File::MemoryMax, Value::Max),
+                    (File::MemoryHigh, Value::Number(1111 * MI)),
+                    (File::CpuMax, Value::Number(12_345)),
+                ]);
+                let target = self.pick(&[cgroup, name]);
+                self.rules.note_disturbed([pod.uid]);
+                self.sim.tamper(target, file, value);
+            }
+            _ => {
+                self.rules.note_disturbed([pod.uid]);
+                self.sim.end_run(&pod, container, 143);
+                self.sim.kernel.state().remove(cgroup);
+                self.sim.facts.push_back(Fact::Edited(pod.uid));
+            }
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Seeded runs of random requests, exits, faults and crashes, in a random order of the smallest
+//! steps. [`rules`] are checked after each.
+//!
+//! `RESIZELET_SEEDS=FIRST..END` chooses the seeds. A single seed also prints its steps.
+
+mod faults;
+mod requests;
+mod rules;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+
+use super::{Sim, Workload, policy};
+use crate::node::NodePolicy;
+use rules::{Broken, Rules};
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+const RANDOM_STEPS: usize = 600;
+/// Short, so that a run has many trials.
+const WINDOW: Duration = Duration::from_millis(100);
+/// Longer than any back-off that a run can build up, and than the time between routine audits.
+const LONG_TIME: Duration = Duration::from_mins(11);
+
+struct Chaos {
+    sim: Sim,
+    rules: Rules,
+    random: Rng,
+    verbose: bool,
+}
+
+impl Chaos {
+    fn new(seed: u64, verbose: bool) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let memory_qos = random.u8(..3) == 0;
+        let policy = NodePolicy {
+            throttling_factor: "0.8".parse().ok().filter(|_| memory_qos),
+            tiered_reservation: memory_qos,
+            trial_window: WINDOW,
+            ..policy("cpu=5,memory=2Gi")
+        };
+        Self { sim: Sim::with_policy(policy), rules: Rules::default(), random, verbose }
+    }
+
+    fn run(&mut self) -> Result<(), Broken> {
+        for _ in 0..RANDOM_STEPS {
+            self.random_step()?;
+        }
+        self.stop_faults();
+        self.run_in_order(LONG_TIME)?;
+        // Init containers end, so that the rest can start.
+        for pod in
+            self.sim.node.pods().filter(|pod| pod.awaited_init().is_some()).cloned().collect::<Vec<_>>()
+        {
+            self.sim.end_run(&pod, 0, 0);
+        }
+        self.run_in_order(LONG_TIME)?;
+        self.rules.check_converged(&self.sim)?;
+        let writes = self.rules.writes_seen;
+        self.run_in_order(LONG_TIME)?;
+        self.rules.check_quiet_since(writes)
+    }
+
+    fn random_step(&mut self) -> Result<(), Broken> {
+        let mut began = self.sim.now.steady;
+        match self.random.u8(..100) {
+            0..45 => {
+                if let Some(job) = self.random.choice(self.sim.due_jobs()) {
+                    began = self.sim.jobs[job].began;
+                    self.sim.step_job(job);
+                }
+            }
+            45..68 => drop(self.sim.deliver_fact()),
+            68..83 => {
+                let time = self.pick(&[20, 20, 20, 50, 50, 300, 3000, 15_000]);
+                self.sim.pass(Duration::from_millis(time));
+            }
+            83..84 => drop(self.sim.save()),
+            84..91 => self.request(),
+            91..96 => self.change_usage(),
+            _ => self.fault(),
+        }
+        self.rules.check(&mut self.sim, began)?;
+        // The daemon may also die between hearing of something and acting on it.
+        if self.sim.kernel.state().writes_until_crash == Some(0) || self.random.u16(..300) == 0 {
+            self.crash();
+        }
+        self.sim.turn();
+        self.rules.check(&mut self.sim, began)
+    }
+
+    fn run_in_order(&mut self, time: Duration) -> Result<(), Broken> {
+        let end = self.sim.now.steady + time;
+        for _ in 0..100_000 {
+            let began: Instant =
+                self.sim.jobs.iter().map(|job| job.began).min().unwrap_or(self.sim.now.steady);
+            if !self.sim.step_in_order(end) {
+                return Ok(());
+            }
+            self.rules.check(&mut self.sim, began)?;
+        }
+        Err(Broken("convergence: the work never ends".into()))
+    }
+
+    fn stop_faults(&mut self) {
+        self.note("faults stop");
+        (self.sim.stalled, self.sim.disk.is_full) = (None, false);
+        let mut kernel = self.sim.kernel.state();
+        (kernel.writes_until_failure, kernel.writes_until_crash) = (None, None);
+        for cgroup in kernel.cgroups.values_mut() {
+            (cgroup.workload, cgroup.frozen, cgroup.unreadable) = (Workload::Steady, false, false);
+            (cgroup.anonymous, cgroup.shared, cgroup.stuck_cache) = (0, 0, 0);
+        }
+    }
+
+    fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.random.usize(..options.len())]
+    }
+
+    fn note(&self, what: impl std::fmt::Display) {
+        if self.verbose {
+            eprintln!("{:>9.2?} {what}", self.sim.clock());
+        }
+    }
+}
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("RESIZELET_SEEDS") else { return 0..300 };
+    let (first, end) = text.split_once("..").expect("RESIZELET_SEEDS is FIRST..END");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn every_rule_holds_through_random_faults_and_crashes() {
+    let seeds = seeds();
+    let (next, verbose) = (AtomicU64::new(seeds.start), seeds.end - seeds.start == 1);
+    let run_some = || {
+        let mut reached = rules::Reached::default();
+        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
+        {
+            let mut chaos = Chaos::new(seed, verbose);
+            if let Err(Broken(why)) = chaos.run() {
+                next.store(seeds.end, Ordering::Relaxed);
+                chaos.sim.node.events().for_each(|event| chaos.note(format_args!("{event:?}")));
+                panic!("RESIZELET_SEEDS={seed}..{} breaks a rule: {why}", seed + 1);
+            }
+            reached.add(&chaos.rules.reached);
+        }
+        reached
+    };
+    let mut reached = rules::Reached::default();
+    std::thread::scope(|scope| {
+        let threads = 0..std::thread::available_parallelism().unwrap().get();
+        for thread in threads.map(|_| scope.spawn(run_some)).collect::<Vec<_>>() {
+            reached.add(&thread.join().unwrap());
+        }
+    });
+    reached.report(&seeds);
+}

@@ -1,0 +1,287 @@
+//! What must hold after every step. The rules look at the kernel and the disk, and keep their own
+//! books, so that they do not take the node's word.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::WINDOW;
+use super::requests::LOOSE_POD;
+use crate::model::fixtures::key;
+use crate::model::{ContainerState, File, Level, Outcome, Pod, Resource, Sizing, Uid, Value};
+use crate::node::Fact;
+use crate::sim::Sim;
+use crate::sim::kernel::Written;
+use crate::sim::workers::cgroup_name;
+
+/// The rule, a colon, and how it was broken.
+pub struct Broken(pub String);
+
+macro_rules! require {
+    ($holds:expr, $($text:tt)*) => {
+        if !$holds {
+            return Err(Broken(format!($($text)*)));
+        }
+    };
+}
+
+#[derive(Default)]
+pub struct Rules {
+    acknowledged: BTreeMap<Uid, Arc<Pod>>,
+    /// Each allocation, with the number of commits before it. It counts once there has been another.
+    allocations: BTreeMap<Uid, Vec<(Sizing, u64)>>,
+    without_trial: BTreeSet<Uid>,
+    /// Pods whose files have been changed by someone else, or lost in a reboot.
+    disturbed: BTreeSet<Uid>,
+    pub writes_seen: usize,
+    pub reached: Reached,
+}
+
+/// How often runs got to the hard cases. Rules that are never put to the test prove nothing.
+#[derive(Default)]
+pub struct Reached(BTreeMap<&'static str, u64>);
+
+impl Reached {
+    const CASES: [&str; 7] = [
+        "crashes",
+        "crashes in a trial",
+        "decreases",
+        "decreases after a trial",
+        "requests acknowledged",
+        "requests deferred",
+        "requests during a cooldown",
+    ];
+
+    fn count(&mut self, case: &'static str, happened: bool) {
+        *self.0.entry(case).or_default() += u64::from(happened);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.0.iter().for_each(|(case, count)| *self.0.entry(case).or_default() += count);
+    }
+
+    pub fn report(&self, seeds: &Range<u64>) {
+        eprintln!("seeds {seeds:?}: {:?}", self.0);
+        for case in Self::CASES.iter().filter(|_| seeds.end - seeds.start >= 100) {
+            assert!(self.0.get(case).is_some_and(|&count| count > 0), "no run had {case}");
+        }
+    }
+}
+
+impl Rules {
+    pub fn note_acknowledged(&mut self, pod: &Arc<Pod>) {
+        self.reached.count("requests acknowledged", true);
+        self.reached.count(
+            "requests deferred",
+            pod.pending.as_ref().is_some_and(|pending| pending.misfit.is_deferred()),
+        );
+        self.reached.count("requests during a cooldown", pod.holds().iter().any(|hold| hold.trial.is_some()));
+        self.acknowledged.insert(pod.uid, Arc::clone(pod));
+    }
+
+    pub fn note_window(&mut self, uid: Uid, window: Duration) {
+        self.without_trial.extend(window.is_zero().then_some(uid));
+    }
+
+    pub fn note_disturbed(&mut self, pods: impl IntoIterator<Item = Uid>) {
+        self.disturbed.extend(pods);
+    }
+
+    pub fn note_crash(&mut self, sim: &Sim) {
+        self.reached.count("crashes", true);
+        self.reached.count(
+            "crashes in a trial",
+            sim.kernel.state().cgroups.values().any(|cgroup| cgroup.mark.is_some()),
+        );
+        self.allocations.values_mut().for_each(|all| all.retain(|&(_, commits)| commits < sim.disk.commits));
+    }
+
+    /// `began` is when the work that took the last step began.
+    pub fn check(&mut self, sim: &mut Sim, began: Instant) -> Result<(), Broken> {
+        self.note_allocations(sim);
+        let writes = std::mem::take(&mut sim.kernel.state().writes);
+        self.writes_seen += writes.len();
+        for write in writes.iter().filter(|write| !write.cgroup.starts_with('/')) {
+            let pod = sim
+                .node
+                .find(&key(&write.cgroup[..1]))
+                .map_err(|_| Broken(format!("allocated values: no pod has {write:?}")))?;
+            self.check_value(sim, pod, write)?;
+            self.check_fall(sim, pod, write, began)?;
+            // The kernel tells of our own writes too.
+            sim.facts.push_back(Fact::Edited(pod.uid));
+        }
+        self.check_room(sim)?;
+        self.check_acknowledged(sim)
+    }
+
+    fn note_allocations(&mut self, sim: &Sim) {
+        let stored = sim.disk.pods.values().map(|pod| (pod, 0));
+        for (pod, commits) in stored.chain(sim.node.pods().map(|pod| (pod, sim.disk.commits))) {
+            let all = self.allocations.entry(pod.uid).or_default();
+            if !all.iter().rev().any(|(sizing, earlier)| *sizing == pod.allocated && *earlier <= commits) {
+                all.push((pod.allocated.clone(), commits));
+            }
+        }
+    }
+
+    /// Admission never hands out more than allocatable, and room is not free while a file has it.
+    fn check_room(&self, sim: &Sim) -> Result<(), Broken> {
+        let kernel = sim.kernel.state();
+        for (resource, file, scale) in
+            [(Resource::Cpu, File::CpuMax, 100), (Resource::Memory, File::MemoryMax, 1)]
+        {
+            let taken = sim.node.pods().filter(|pod| pod.finished_at.is_none()).map(|pod| {
+                let shows_room = pod.key.name != LOOSE_POD && !self.disturbed.contains(&pod.uid);
+                let cgroup = kernel.cgroups.get(&pod.key.name).filter(|_| shows_room);
+                let in_force = cgroup.and_then(|cgroup| cgroup.values[file].number()).unwrap_or(0) / scale;
+                in_force.max(pod.allocated.requests(&pod.spec)[resource])
+            });
+            let taken: u64 = taken.sum();
+            require!(
+                taken <= sim.node.policy().allocatable[resource],
+                "room: pods have {taken} of {resource}"
+            );
+        }
+        Ok(())
+    }
+
+    /// No limit gets a value that was not allocated and stored.
+    fn check_value(&self, sim: &Sim, pod: &Pod, write: &Written) -> Result<(), Broken> {
+        let level = pod.allocated.levels().find(|&level| name_of(pod, level) == write.cgroup).unwrap();
+        let mut stored =
+            self.allocations[&pod.uid].iter().filter(|&&(_, commits)| commits < sim.disk.commits);
+        if [File::CpuMax, File::MemoryMax].contains(&write.file) {
+            let was_allocated = stored.any(|(sizing, _)| limit(pod, sizing, level, write.file) == write.to);
+            require!(was_allocated, "allocated values: {write:?}");
+        }
+        Ok(())
+    }
+
+    /// No limit falls without a fresh look at the usage, nor without its trial where one is due.
+    fn check_fall(&mut self, sim: &Sim, pod: &Pod, write: &Written, began: Instant) -> Result<(), Broken> {
+        let (true, Value::Number(limit)) = (write.file.caps_memory() && write.to < write.from, write.to)
+        else {
+            return Ok(());
+        };
+        require!(
+            write.usage_was_read && write.pinned <= limit,
+            "checked decreases: no fitting look before {write:?}"
+        );
+        if write.is_for_trial {
+            return Ok(());
+        }
+        let mut kernel = sim.kernel.state();
+        let began = kernel.clock.saturating_sub(sim.now.steady - began);
+        let could_outgrow = kernel.subtree(&write.cgroup).any(|cgroup| {
+            let own_limit =
+                if write.cgroup.contains('/') { Value::Max } else { cgroup.values[File::MemoryMax] };
+            cgroup.populated_since.is_some_and(|since| since < began) && own_limit > write.to
+        });
+        let is_exempt = self.without_trial.contains(&pod.uid) || (self.disturbed.contains(&pod.uid));
+        let is_due = could_outgrow && write.peak > limit / 2 && !is_exempt;
+        require!(!is_due || write.tried_for >= WINDOW, "checked decreases: no trial before {write:?}");
+        self.reached.count("decreases", true);
+        self.reached.count("decreases after a trial", is_due);
+        Ok(())
+    }
+
+    /// What was acknowledged stays desired, and what is said to be applied is in the kernel.
+    fn check_acknowledged(&mut self, sim: &Sim) -> Result<(), Broken> {
+        // A pod that could not be started is taken away again, and its creation fails.
+        let is_abandoned =
+            |uid| sim.node.pod(uid).and_then(|pod| pod.deletion.as_ref()?.failed_start.as_ref()).is_some();
+        self.acknowledged.retain(|&uid, _| !is_abandoned(uid));
+        for (&uid, told) in &self.acknowledged {
+            let kept = sim.node.pod(uid).map_or(told.deletion.is_some(), |pod| {
+                (pod.generation, &pod.desired) == (told.generation, &told.desired)
+                    && (pod.deletion.is_some() || told.deletion.is_none())
+            });
+            require!(kept, "acknowledged requests: {} has lost generation {}", told.key, told.generation);
+        }
+        let is_applied = |pod: &&Arc<Pod>| {
+            pod.outcome() == Outcome::Applied && pod.started_at.is_some() && !pod.is_ending()
+        };
+        for pod in sim.node.pods().filter(is_applied).filter(|pod| !self.disturbed.contains(&pod.uid)) {
+            require!(
+                is_in_force(sim, pod, &pod.desired),
+                "acknowledged requests: {} is Applied, and not in force",
+                pod.key
+            );
+        }
+        Ok(())
+    }
+
+    pub fn check_converged(&self, sim: &Sim) -> Result<(), Broken> {
+        let (node, policy) = (&sim.node, sim.node.policy());
+        for pod in node.pods().filter(|pod| pod.finished_at.is_none()) {
+            require!(!pod.is_ending() && pod.in_progress.is_none(), "convergence: {pod:?}");
+            require!(
+                is_in_force(sim, pod, &pod.allocated),
+                "convergence: the files of {} are wrong",
+                pod.key
+            );
+            require!(
+                pod.actuated == pod.allocated && pod.charged == pod.allocated.requests(&pod.spec),
+                "convergence: {pod:?}"
+            );
+            let due = &pod.containers[..=pod.awaited_init().unwrap_or(1)];
+            require!(
+                due.iter().all(|status| status.state != ContainerState::Waiting),
+                "convergence: {due:?}"
+            );
+            let wanted = pod.desired.requests(&pod.spec);
+            let is_short =
+                |&r: &Resource| node.charged()[r] - pod.charged[r] + wanted[r] > policy.allocatable[r];
+            let waits = Resource::ALL.iter().any(is_short);
+            require!(
+                pod.pending.is_some() == waits && (waits || pod.desired == pod.allocated),
+                "convergence: {pod:?}"
+            );
+        }
+        for (name, cgroup) in sim.kernel.state().cgroups.iter().filter(|(name, _)| !name.starts_with('/')) {
+            let is_throttled =
+                policy.throttling_factor.is_none() && cgroup.values[File::MemoryHigh] != Value::Max;
+            require!(cgroup.mark.is_none() && !is_throttled, "convergence: a trial is left in {name}");
+            let has_pod = node.find(&key(&name[..1])).is_ok_and(|pod| pod.finished_at.is_none());
+            require!(has_pod, "convergence: the cgroup {name} is left");
+        }
+        Ok(())
+    }
+
+    pub fn check_quiet_since(&self, writes_seen: usize) -> Result<(), Broken> {
+        require!(self.writes_seen == writes_seen, "quiet: it goes on writing");
+        Ok(())
+    }
+}
+
+fn name_of(pod: &Pod, level: Level) -> String {
+    match level {
+        Level::Pod => pod.key.name.clone(),
+        Level::Container(index) => cgroup_name(pod, index),
+    }
+}
+
+/// What `cpu.max` or `memory.max` holds under `sizing`.
+fn limit(pod: &Pod, sizing: &Sizing, level: Level, file: File) -> Value {
+    let resource = file.resource();
+    let limit = match level {
+        Level::Pod => sizing.limit(&pod.spec, resource),
+        _ => sizing[level].limit(resource).or(sizing.pod.limit(resource)),
+    };
+    limit.map_or(Value::Max, |limit| Value::Number(if file == File::CpuMax { limit * 100 } else { limit }))
+}
+
+fn is_in_force(sim: &Sim, pod: &Pod, sizing: &Sizing) -> bool {
+    let kernel = sim.kernel.state();
+    sizing.levels().all(|level| {
+        let holds = |file| {
+            kernel
+                .cgroups
+                .get(&name_of(pod, level))
+                .is_some_and(|own| own.values[file] == limit(pod, sizing, level, file))
+        };
+        holds(File::CpuMax) && holds(File::MemoryMax)
+    })
+}

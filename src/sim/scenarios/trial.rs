@@ -1,0 +1,294 @@
+//! A lower limit is tried out before it is written.
+
+use std::time::Duration;
+
+use super::*;
+use crate::model::{ResizePolicy, Role, TrialFailure, Value};
+use crate::node::NodePolicy;
+use crate::sim::Workload;
+
+const SECOND: Duration = Duration::from_secs(1);
+const SWING: Workload = Workload::Swing { bytes: 700 * MI, period: SECOND };
+
+fn with_trials() -> NodePolicy {
+    NodePolicy { trial_window: 2 * SECOND, ..policy("memory=2Gi") }
+}
+
+/// The pod `p` at 1Gi, older than the window, with 300Mi in use.
+fn running(workload: Workload) -> Sim {
+    running_as(flexible("p", "1 1Gi"), workload)
+}
+
+fn running_as(pod: PodDefinition, workload: Workload) -> Sim {
+    let mut sim = Sim::with_policy(with_trials());
+    sim.create(pod);
+    sim.kernel.state().want("p/c0", 300 * MI);
+    sim.wait(3);
+    sim.kernel.state().cgroup("p/c0").workload = workload;
+    sim
+}
+
+/// Stops half a second into the trial.
+fn begin_trial(sim: &mut Sim, target: &str, size: &str) {
+    sim.ask(target, size).unwrap();
+    sim.wait_for(SECOND / 2);
+    assert!(sim.pod("p").trial().is_some());
+}
+
+fn cause(outcome: Outcome) -> TrialFailure {
+    holds(outcome)[0].trial.expect("no trial has failed").cause
+}
+
+fn seconds_for(sim: &mut Sim, size: &str) -> (Outcome, u64) {
+    let began = sim.clock();
+    (sim.resize("p", size), (sim.clock() - began).as_secs())
+}
+
+#[test]
+fn the_limit_is_tried_as_memory_high_while_the_old_one_stands() {
+    let mut sim = running(Workload::Steady);
+    assert_eq!(seconds_for(&mut sim, "= 512Mi"), (Applied, 2));
+    let limit = mi(512);
+    assert_eq!(
+        sim.kernel.take_writes(),
+        [
+            format!("p/c0 memory.high {limit}"),
+            format!("p/c0 memory.max {limit}"),
+            "p/c0 memory.high max".into(),
+            format!("p memory.max {limit}")
+        ]
+    );
+}
+
+#[test]
+fn usage_that_swings_is_held_where_the_plain_check_kills() {
+    let mut sim = running(SWING);
+    sim.wait_for(SECOND / 10);
+    assert_eq!(cause(sim.resize("p", "= 512Mi")), TrialFailure::Spiked);
+    assert_eq!((sim.file("p/c0", MemoryHigh), sim.file("p/c0", MemoryMax)), ("max".into(), mi(1024)));
+
+    // While it swings there is no second trial, and the looks in between find its real height.
+    sim.kernel.take_writes();
+    sim.wait(600);
+    assert_eq!((sim.kernel.take_writes().len(), holds(sim.outcome("p"))[0].least_limit()), (0, 744 * MI));
+    assert_eq!(sim.resize("p", "= 744Mi"), Applied);
+    sim.wait(5);
+    assert!(sim.kernel.state().outgrown.is_empty());
+
+    let uid = sim.ask("p", "= 512Mi").unwrap();
+    sim.node.choose_trial_window(uid, Duration::ZERO);
+    sim.wait(10);
+    assert_eq!(sim.kernel.state().outgrown, ["p/c0"]);
+}
+
+#[test]
+fn the_wait_for_another_trial_doubles_and_asking_again_does_not_cut_it_short() {
+    let mut sim = running(Workload::NeedCache { bytes: 400 * MI });
+    sim.wait(1);
+    let first = holds(sim.resize("p", "= 512Mi")).remove(0);
+    assert!(first.to_string().contains("thrashed") && first.least_limit() == 700 * MI, "{first}");
+    for calm in [4, 8, 16] {
+        sim.kernel.take_writes();
+        let ended = sim.clock();
+        holds(sim.resize("p", "= 512Mi"));
+        while sim.pod("p").trial().is_none() {
+            sim.wait_for(SECOND / 10);
+        }
+        assert_eq!((sim.clock() - ended).as_secs(), calm);
+        sim.settle();
+    }
+    assert_eq!(sim.count_events(EventReason::ResizeError), 4);
+
+    sim.restart(with_trials());
+    sim.kernel.state().cgroup("p/c0").workload = Workload::Steady;
+    sim.wait(31);
+    assert_eq!(sim.file("p/c0", MemoryHigh), "max");
+    sim.wait(4);
+    assert_eq!(sim.outcome("p"), Applied);
+}
+
+#[test]
+fn a_climb_makes_the_trial_longer_and_fails_it_if_it_does_not_end() {
+    let mut sim = running(Workload::Climb { bytes_per_second: 10 * MI, up_to: 340 * MI });
+    assert_eq!(seconds_for(&mut sim, "= 512Mi"), (Applied, 5));
+
+    let mut sim = running(Workload::Climb { bytes_per_second: 10 * MI, up_to: 900 * MI });
+    let (outcome, seconds) = seconds_for(&mut sim, "= 512Mi");
+    assert!(matches!((cause(outcome), seconds), (TrialFailure::Climbing { .. }, 10)));
+
+    let mut sim = running(Workload::Climb { bytes_per_second: MI / 10, up_to: 900 * MI });
+    assert_eq!(seconds_for(&mut sim, "= 512Mi"), (Applied, 2));
+}
+
+#[test]
+fn cache_that_streams_through_or_is_slow_to_go_is_no_failure() {
+    let mut sim = running(Workload::Stream);
+    sim.wait(1);
+    assert_eq!(sim.resize("p", "= 512Mi"), Applied);
+
+    let mut sim = running(Workload::Steady);
+    sim.kernel.state().cgroup("p/c0").cache = 700 * MI;
+    sim.kernel.state().cgroup("p/c0").reclaim_step = Some(4 * MI);
+    assert_eq!(sim.resize("p", "= 512Mi"), Applied);
+}
+
+#[test]
+fn only_a_workload_with_a_long_and_low_past_skips_the_trial() {
+    assert_eq!(seconds_for(&mut running(Workload::Steady), "= 600Mi"), (Applied, 0));
+    assert_eq!(seconds_for(&mut running(Workload::Steady), "= 599Mi"), (Applied, 2));
+
+    let mut young = Sim::with_policy(with_trials());
+    young.create(flexible("p", "1 1Gi"));
+    assert_eq!(seconds_for(&mut young, "= 600Mi"), (Applied, 2));
+}
+
+#[test]
+fn a_pod_has_a_trial_of_its_own_only_if_its_containers_could_outgrow_it() {
+    let trials = |sim: &Sim| -> Vec<String> {
+        sim.kernel.take_writes().into_iter().filter(|write| write.ends_with("memory.high max")).collect()
+    };
+    let mut pod = definition("p", &["- -", "- -"]).flexible();
+    pod.sizing.pod = resources("- 100Mi/1Gi");
+    let mut sim = running_as(pod.clone(), Workload::Steady);
+    pod.sizing.pod = resources("- 100Mi/512Mi");
+    assert_eq!(sim.try_apply(pod), Ok(Applied));
+    assert_eq!(trials(&sim), ["p/c0 memory.high max", "p memory.high max"]);
+
+    let mut pod = definition("p", &["- 400Mi", "- 1Gi"]).flexible();
+    pod.spec.containers[0].role = Role::Init;
+    let mut sim = running_as(pod, Workload::Steady);
+    sim.exit("p", 0, 0);
+    sim.kernel.state().want("p/c1", 300 * MI);
+    assert_eq!(sim.resize("p/c1", "= 512Mi"), Applied);
+    assert_eq!(trials(&sim), ["p/c1 memory.high max"]);
+}
+
+#[test]
+fn a_throttled_container_has_one_trial_and_ends_with_the_policys_value() {
+    let pod = flexible("p", "1 400Mi/1000Mi").annotated("memory-throttling-factor", "0.5");
+    let mut sim = running_as(pod.clone(), Workload::Steady);
+    assert_eq!(seconds_for(&mut sim, "= =/500Mi"), (Applied, 2));
+    assert_eq!((sim.file("p/c0", MemoryHigh), sim.kernel.state().cgroup("p/c0").mark), (mi(450), None));
+
+    let mut sim = running_as(pod, Workload::Swing { bytes: 600 * MI, period: SECOND });
+    sim.wait_for(SECOND / 10);
+    assert_eq!(holds(sim.resize("p", "= =/500Mi"))[0].file, "memory.high");
+    assert_eq!(sim.file("p/c0", MemoryHigh), mi(700));
+}
+
+#[test]
+fn cpu_and_restarts_do_not_wait_for_a_trial_and_room_does() {
+    let mut sim = running_as(definition("p", &["2 1Gi", "1 100Mi"]).flexible(), Workload::Steady);
+    sim.create(flexible("q", "5 900Mi"));
+    assert!(is_deferred(&sim.resize("q", "6 1200Mi")));
+    begin_trial(&mut sim, "p/c0", "1 512Mi");
+    sim.end_run(&sim.pod("p"), 1, 1);
+    sim.wait_for(SECOND);
+    assert_eq!((sim.file("p/c0", CpuMax), sim.pod("p").containers[1].runs), ("100000".into(), 2));
+    assert_eq!((sim.node.charged().cpu, queue(&sim)), (7000, vec!["q".into()]));
+    sim.settle();
+    assert_eq!((sim.outcome("p"), sim.outcome("q")), (Applied, Applied));
+}
+
+#[test]
+fn whatever_ends_a_trial_early_lifts_it() {
+    let endings: [fn(&mut Sim); 6] = [
+        |sim| drop(sim.ask("p", "= 1Gi")),
+        |sim| drop(sim.node.cancel(&key("p"), Default::default(), sim.now)),
+        |sim| sim.kernel.state().cgroup("p/c0").frozen = true,
+        |sim| sim.kernel.state().cgroup("p/c0").unreadable = true,
+        |sim| {
+            sim.kernel.state().want("p/c0", 600 * MI);
+            sim.kernel.state().writes_until_failure = Some(0);
+        },
+        |sim| {
+            sim.kernel.state().want("p/c0", 600 * MI);
+            sim.crash(with_trials());
+        },
+    ];
+    for (number, end) in endings.into_iter().enumerate() {
+        let mut sim = running(Workload::Steady);
+        begin_trial(&mut sim, "p", "= 512Mi");
+        end(&mut sim);
+        sim.wait_for(SECOND / 2);
+        let left = (sim.file("p/c0", MemoryHigh), sim.kernel.state().cgroup("p/c0").mark);
+        assert_eq!((left, sim.pod("p").trial()), (("max".into(), None), None), "ending {number}");
+        sim.wait(10);
+        assert_eq!(sim.file("p/c0", MemoryMax), mi(1024), "ending {number}");
+    }
+}
+
+#[test]
+fn a_container_that_restarts_for_the_resize_needs_no_trial() {
+    let mut pod = flexible("p", "1 1Gi");
+    pod.spec.containers[0].resize_policy.memory = ResizePolicy::RestartContainer;
+    let mut sim = running_as(pod, SWING);
+    assert_eq!(seconds_for(&mut sim, "= 100Mi"), (Applied, 0));
+    assert_eq!(sim.history[1..], ["stop p/c0", "start p/c0"]);
+}
+
+#[test]
+fn a_requests_window_lasts_through_a_deferral_and_a_restart_and_no_longer() {
+    let mut sim = running(Workload::Steady);
+    sim.create(flexible("q", "7 -"));
+    let uid = sim.ask("p", "2 550Mi").unwrap();
+    sim.node.choose_trial_window(uid, 30 * SECOND);
+    sim.restart(with_trials());
+    assert_eq!(seconds_for(&mut sim, "1 ="), (Applied, 30));
+    assert_eq!(seconds_for(&mut sim, "= 500Mi"), (Applied, 2));
+}
+
+#[test]
+fn drift_is_reported_and_repaired_through_the_same_checks() {
+    let mut sim = running(Workload::Steady);
+    sim.tamper("p/c0", CpuMax, Value::Number(5000));
+    sim.wait(1);
+    assert_eq!(sim.file("p/c0", CpuMax), "100000");
+    assert!(sim.messages(EventReason::CgroupDrift)[0].contains("is 5000 100000 instead of 100000 100000"));
+
+    sim.kernel.state().cgroup("p/c0").workload = Workload::Swing { bytes: 1500 * MI, period: 2 * SECOND };
+    sim.kernel.state().set("p", MemoryMax, Value::Max);
+    sim.kernel.state().set("p/c0", MemoryMax, Value::Max);
+    sim.wait(2);
+    sim.tamper("p", MemoryMax, Value::Max);
+    sim.wait(30);
+    assert_eq!((cause(sim.outcome("p")), sim.file("p/c0", MemoryMax)), (TrialFailure::Spiked, "max".into()));
+    sim.kernel.state().cgroup("p/c0").workload = Workload::Steady;
+    sim.kernel.state().want("p/c0", 0);
+    sim.wait(10);
+    assert_eq!((sim.outcome("p"), sim.file("p", MemoryMax)), (Applied, mi(1024)));
+    assert!(sim.kernel.state().outgrown.is_empty());
+}
+
+#[test]
+fn an_edit_that_nobody_tells_of_is_found_at_start_up_or_in_time() {
+    let mut sim = running(Workload::Steady);
+    let lookouts: [fn(&mut Sim); 2] = [|sim| sim.restart(with_trials()), |sim| sim.wait(601)];
+    for (earlier_finds, look) in lookouts.into_iter().enumerate() {
+        sim.kernel.state().set("p", CpuMax, Value::Max);
+        look(&mut sim);
+        assert_eq!(
+            (sim.file("p", CpuMax), sim.count_events(EventReason::CgroupDrift)),
+            ("100000".into(), earlier_finds + 1)
+        );
+    }
+    sim.reboot();
+    assert_eq!(sim.count_events(EventReason::CgroupDrift), 2);
+}
+
+#[test]
+fn an_oom_kill_soon_after_a_decrease_is_put_down_to_it() {
+    let plain = "container c0 ran out of memory and was killed";
+    for (seconds, then, ending) in [
+        (12, "2 =", ", 12s after its memory limit went down from 1Gi to 512Mi"),
+        (601, "2 =", ""),
+        (12, "= 600Mi", ""),
+    ] {
+        let mut sim = running(Workload::Steady);
+        sim.resize("p", "= 512Mi");
+        sim.resize("p", then);
+        sim.wait(seconds);
+        sim.exit("p", 0, 137);
+        assert_eq!(sim.messages(EventReason::OOMKilled), [format!("{plain}{ending}")]);
+    }
+}

@@ -1,0 +1,93 @@
+//! What the processes in a fake cgroup do with memory as time passes.
+
+use std::time::Duration;
+
+use super::kernel::State;
+use crate::model::File;
+use crate::model::fixtures::MI;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Workload {
+    #[default]
+    Steady,
+    /// Has `bytes` for the last quarter of each period, and nothing before.
+    Swing {
+        bytes: u64,
+        period: Duration,
+    },
+    Climb {
+        bytes_per_second: u64,
+        up_to: u64,
+    },
+    /// Fills all the room that it has with cache.
+    Stream,
+    /// Waits for the disk while it has room for less cache than this.
+    NeedCache {
+        bytes: u64,
+    },
+}
+
+impl State {
+    pub fn pass(&mut self, time: Duration) {
+        self.clock += time;
+        let busy =
+            self.cgroups.iter().filter(|(_, cgroup)| cgroup.workload != Workload::Steady && !cgroup.frozen);
+        for name in busy.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
+            self.work(&name, time);
+        }
+    }
+
+    /// Gives a container that much anonymous memory, as far as its limits and the pod's allow.
+    /// `memory.high` stalls it just above the value.
+    pub fn want(&mut self, name: &str, bytes: u64) {
+        let (most, stalls_at) =
+            (self.room(name, File::MemoryMax), self.room(name, File::MemoryHigh).saturating_add(MI));
+        if bytes.min(stalls_at) > most && !self.outgrown.iter().any(|earlier| earlier == name) {
+            self.outgrown.push(name.to_owned());
+        }
+        let own = self.cgroup(name);
+        own.anonymous = bytes.min(stalls_at.max(own.anonymous)).min(most);
+        own.cache = own.cache.min(most.min(stalls_at).saturating_sub(own.anonymous));
+        own.peak = own.peak.max(own.total());
+    }
+
+    /// The anonymous memory that `file` leaves room for.
+    fn room(&mut self, name: &str, file: File) -> u64 {
+        let (pod, own) = (name.split('/').next().unwrap(), self.cgroup(name).anonymous);
+        let mut under = |cgroup| {
+            let cap = self.cgroup(cgroup).values[file].number().unwrap_or(u64::MAX);
+            cap.saturating_sub(self.usage(cgroup).pinned() - own)
+        };
+        under(name).min(under(pod))
+    }
+
+    fn work(&mut self, name: &str, time: Duration) {
+        let over_time = |per_second: u64| per_second * u64::try_from(time.as_millis()).unwrap() / 1000;
+        let room = self.room(name, File::MemoryMax).min(self.room(name, File::MemoryHigh)).min(4096 * MI);
+        let (clock, own) = (self.clock, self.cgroup(name));
+        let cache_room = room.saturating_sub(own.anonymous);
+        match own.workload {
+            Workload::Steady => {}
+            Workload::Swing { bytes, period } => {
+                if time >= period {
+                    self.want(name, bytes);
+                }
+                let is_up = clock.as_millis() % period.as_millis() >= period.as_millis() * 3 / 4;
+                self.want(name, if is_up { bytes } else { 0 });
+            }
+            Workload::Climb { bytes_per_second, up_to } => {
+                let wanted = (own.anonymous + over_time(bytes_per_second)).min(up_to);
+                self.want(name, wanted);
+            }
+            Workload::Stream => own.cache = cache_room,
+            Workload::NeedCache { bytes } => {
+                own.cache = cache_room.min(bytes);
+                if own.cache < bytes {
+                    own.strain.refaults += over_time(5000);
+                    own.strain.major_faults += over_time(5000);
+                    *own.strain.stalled_micros.get_or_insert(0) += over_time(400_000);
+                }
+            }
+        }
+    }
+}
