@@ -63,7 +63,7 @@ pub const TARGETS: [Target; 4] = [
         name: "cgroup",
         check: cgroup_file,
         samples: &[
-            "anon 1\nkernel 7\nsock 5\nshmem 2\nswapcached 1\ninactive_anon 6\nactive_anon 5\nunevictable 1\nslab_reclaimable 4\n",
+            "anon 1\nkernel 7\nsock 5\nshmem 2\nswapcached 1\ninactive_anon 6\nactive_anon 5\nunevictable 1\nslab_reclaimable 4\nfile_dirty 1\nfile_writeback 0\n",
             "some avg10=0.00 total=70\nfull avg10=0.00 total=12\n",
             "50000 100000\n",
             "max 4096",

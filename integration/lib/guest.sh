@@ -79,15 +79,12 @@ guest_accelerator() {
 
 # The kernel has NVMe and ext4 built in, so it boots without an initramfs.
 boot_guest() {
-  local image=$1 on_reboot=shutdown
-  [[ ! ${guest_may_reboot:-} ]] || on_reboot=reset
-  cd "$guest_work" || exit
+  local snapshot=$1
   : >output
-  ln -s "$image"/{kernel,disk} .
   TMPDIR=$guest_work timeout "${guest_minutes:-40}m" qemu-system-x86_64 -accel "$(guest_accelerator)" -cpu max -smp 2 -m 3G \
-    -nodefaults -display none -action "reboot=$on_reboot" -serial file:console \
+    -nodefaults -display none -no-reboot -serial file:console \
     -kernel kernel -append 'root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 mitigations=off' \
-    -drive file=disk,format=raw,if=none,id=root,snapshot=on -device nvme,drive=root,serial=root \
+    -drive "file=disk,format=raw,if=none,id=root,snapshot=$snapshot" -device nvme,drive=root,serial=root \
     -drive file=job.tar,format=raw,if=none,id=job,readonly=on -device virtio-blk,drive=job,serial=job \
     -device virtio-serial \
     -chardev file,id=output,path=output -device virtserialport,chardev=output,name=output \
@@ -102,6 +99,20 @@ boot_guest() {
   tail --follow --lines=+1 --sleep-interval=0.2 --pid="$guest_pid" output &
   wait
   guest_pid=
+}
+
+run_job() {
+  local image=$1
+  cd "$guest_work" || exit
+  ln -s "$image/kernel" .
+  if [[ ${guest_boots_twice:-} ]]; then
+    cp --sparse=always "$image/disk" .
+    boot_guest off
+    [[ -s status ]] || boot_guest off
+  else
+    ln -s "$image/disk" .
+    boot_guest on
+  fi
   [[ -s status ]] || {
     tail -n 30 console >&2
     die "the guest ended before its job did; its console is above"
@@ -120,7 +131,7 @@ clean_up_guest() {
 }
 
 # in_guest plain|docker|servers COMMAND...: runs each COMMAND of integration/run in one guest. It is
-# ended after $guest_minutes. With $guest_may_reboot set, a reboot runs the commands again on the same disk.
+# ended after $guest_minutes. With $guest_boots_twice set, a reset runs the commands again on the same disk.
 in_guest() (
   local flavour=$1 packages=$GUEST_PACKAGES cache=${XDG_CACHE_HOME:-$HOME/.cache}/resizelet image
   shift
@@ -142,5 +153,5 @@ in_guest() (
   [[ -d $image ]] || build_guest "$image" "$packages"
   pack_job "$@"
   step "Booting the guest ($(guest_accelerator))"
-  boot_guest "$image"
+  run_job "$image"
 )

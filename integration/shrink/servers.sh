@@ -86,8 +86,11 @@ part_swap() {
   for number in {1..5}; do swing_one "$number" trial; done
   with_cache 'clean cache' trial 160 sh -c 'cat data data >/dev/null; exec sleep infinity'
   with_cache 'streaming writes' trial 150 workload stream-writes written 160
-  start other workload hold 100 && sleep 2 && echo 80M >"$(cgroup_of other)/memory.reclaim"
-  lower '100Mi, most of it swapped out' other 64 trial 0 && remove other
+  start other workload hold 100
+  wait_until uses_at_least "$(cgroup_of other)" 100
+  echo 80M >"$(cgroup_of other)/memory.reclaim"
+  lower '100Mi, most of it swapped out' other 64 trial 0
+  remove other
   for server in redis jvm postgres; do
     squeeze "$server" {150,115,103}:trial
   done

@@ -4,18 +4,18 @@
 start() {
   local pod=$1
   shift
-  resizectl run "$pod" --requests memory=8Mi --limits memory=512Mi -- "$@" >/dev/null
+  resizectl run "$pod" --requests memory=8Mi --limits "memory=${from:-512Mi}" -- "$@" >/dev/null
 }
 
-# Each swings to between 34Mi and 63Mi, in a period of 0.4 to 1.9 s, and is lowered to 32Mi at a
+# Each swings to between 13Mi and 24Mi, in a period of 0.5 to 1.9 s, and is lowered to 12Mi at a
 # random moment. The wait afterwards is long enough for a held decrease to have a second trial.
 swing_one() {
   local pod=swing-$1 way=$2 period
   RANDOM=$1
-  period=$((400 + RANDOM % 1500))
-  start "$pod" workload swing $((34 + RANDOM % 30)) "$period" $((RANDOM % (period / 3)))
+  period=$((500 + RANDOM % 1400))
+  start "$pod" workload swing $((13 + RANDOM % 12)) "$period" $((RANDOM % (period / 3)))
   sleep_millis $((500 + RANDOM % 2500))
-  lower swinging "$pod" 32 "$way" 7
+  lower swinging "$pod" 12 "$way" 7
   remove "$pod"
 }
 
@@ -25,10 +25,11 @@ part_swinging() {
   for way in trial plain; do
     lanes=()
     for lane in {1..5}; do
-      for ((number = lane; number <= 100; number += 5)); do swing_one "$number" "$way"; done &
+      for ((number = lane; number <= 100; number += 5)); do swing_one "$number" "$way"; printf .; done &
       lanes+=($!)
     done
     for lane in "${lanes[@]}"; do wait "$lane"; done
+    echo
   done
   report
 }
@@ -39,7 +40,7 @@ cold_file() {
   dd if=data iflag=nocache count=0 status=none
 }
 
-has_cached() { (($(<"$1/memory.current") >= $2 << 20)); }
+uses_at_least() { (($(<"$1/memory.current") >= $2 << 20)); }
 
 # with_cache GROUP WAY MEBIBYTES COMMAND...: lowers to 64Mi once the command has cached that much.
 with_cache() {
@@ -47,7 +48,7 @@ with_cache() {
   shift 3
   cold_file
   start cache "$@"
-  wait_until has_cached "$(cgroup_of cache)" "$cached"
+  wait_until uses_at_least "$(cgroup_of cache)" "$cached"
   lower "$group" cache 64 "$way" 2
   remove cache
   rm -f written
@@ -67,17 +68,42 @@ part_cache() {
   report
 }
 
+# after SECONDS GROUP WAY SECONDS COMMAND...: lowers to 64Mi after the first time, and watches for the second.
+after() {
+  start other "${@:5}"
+  sleep "$1"
+  lower "$2" other 64 "$3" "$4"
+  remove other
+}
+
 part_others() {
   local way
   step "Idle, climbing and thrashing workloads, lowered to 64Mi"
   for way in trial plain; do
     for _ in {1..3}; do
-      start other workload hold 16 && sleep 2.5 && lower 'idle at 16Mi' other 64 "$way" 0 && remove other
-      start other workload hold 48 && sleep 2.5 && lower 'idle at 48Mi' other 64 "$way" 0 && remove other
-      start other workload climb 200 && lower 'climbing by 5Mi a second' other 64 "$way" 15 && remove other
+      after 2.5 'idle at 16Mi' "$way" 0 workload hold 16
+      after 2.5 'idle at 48Mi' "$way" 0 workload hold 48
+      after 0 'climbing by 5Mi a second' "$way" 15 workload climb 200
       with_cache 'random reads of a mapped 160Mi file' "$way" 100 sh -c 'cat data >/dev/null; exec workload random-reads --mapped data'
       with_cache 'random read calls on a 160Mi file' "$way" 100 sh -c 'cat data >/dev/null; exec workload random-reads data'
     done
   done
+  report
+}
+
+# Here most of the cache is dirty, and the writer dirties more as fast as the disk takes it.
+part_slow-disk() {
+  local way disk
+  step "A disk that writes 8Mi a second: from 1Gi to 64Mi"
+  disk=$(mountpoint --fs-devno /)
+  echo +io | tee "$RESIZELET_TEST_CGROUP"/{..,.}/cgroup.subtree_control >/dev/null
+  echo "$disk wbps=$((8 << 20))" >"$RESIZELET_TEST_CGROUP/pods/io.max"
+  for way in trial plain; do
+    for _ in {1..2}; do
+      from=1Gi with_cache 'dirty cache' "$way" 120 sh -c 'dd if=/dev/zero of=written bs=1M count=120; exec sleep infinity'
+      from=1Gi with_cache 'streaming writes' "$way" 200 workload stream-writes written 600
+    done
+  done
+  echo "$disk wbps=max" >"$RESIZELET_TEST_CGROUP/pods/io.max"
   report
 }

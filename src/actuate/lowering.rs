@@ -8,9 +8,14 @@ use super::reclaim::{Reclaim, Room};
 use super::trial::{Sample, Trial, Verdict};
 use super::{Error, throttle, undo_trial, write_and_read_back};
 use crate::cgroup::{Activity, Cgroup, PeakMeter};
-use crate::model::{FailedTrial, File, MemoryUsage, Value};
+use crate::model::{FailedTrial, File, MemoryUsage, TrialFailure, Value};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
+/// For how long after a trial the workload may stay throttled while its last cache is written out.
+const COMMIT_TIME: Duration = Duration::from_secs(3);
+/// Cache that streams runs a little past `memory.high`. Reclaiming more than this could block for
+/// long, and nobody would be watching the throttled workload meanwhile.
+const OVERSHOOT: u64 = 8 << 20;
 
 pub enum Stage {
     Pause(Duration),
@@ -54,9 +59,12 @@ enum Phase {
     /// The first step neither waits nor reclaims.
     Starting,
     MakingRoom(Reclaim),
-    OnTrial(Box<Trial>, Option<Box<dyn PeakMeter>>),
+    OnTrial(Box<Trial>),
     /// The trial has passed, and its `memory.high` still stands.
-    Committing(Reclaim),
+    Committing {
+        reclaim: Reclaim,
+        until: Instant,
+    },
 }
 
 /// Whoever gives one up, or gets an error from it, must call [`undo_trial`].
@@ -69,12 +77,13 @@ pub struct Lowering {
     seasoned: bool,
     /// The usage before any cache was dropped.
     earlier_total: u64,
+    meter: Option<Box<dyn PeakMeter>>,
     phase: Phase,
 }
 
 impl Lowering {
     pub fn new(file: File, limit: u64, window: Duration, seasoned: bool) -> Self {
-        Self { file, limit, window, seasoned, earlier_total: 0, phase: Phase::Starting }
+        Self { file, limit, window, seasoned, earlier_total: 0, meter: None, phase: Phase::Starting }
     }
 
     pub fn limit(&self) -> u64 {
@@ -83,7 +92,8 @@ impl Lowering {
 
     pub fn step(&mut self, cgroup: &dyn Cgroup, now: Instant) -> Result<Stage, Error> {
         let stage = self.advance(cgroup, now)?;
-        if matches!(stage, Stage::Held(_)) && matches!(self.phase, Phase::OnTrial(..) | Phase::Committing(_))
+        if matches!(stage, Stage::Held(_))
+            && matches!(self.phase, Phase::OnTrial(..) | Phase::Committing { .. })
         {
             undo_trial(cgroup)?;
         }
@@ -91,37 +101,50 @@ impl Lowering {
     }
 
     fn advance(&mut self, cgroup: &dyn Cgroup, now: Instant) -> Result<Stage, Error> {
-        if let Phase::OnTrial(trial, meter) = &mut self.phase {
-            let peak = meter.as_mut().map(|meter| meter.take()).transpose()?;
-            let look = look(cgroup)?;
-            let strain = trial.wants_strain(now).then(|| cgroup.strain()).transpose()?;
-            return Ok(match trial.judge(Sample { usage: look.usage, peak, strain }, now) {
-                _ if look.activity.frozen => Stage::Held(look.as_blockage(None)),
-                Verdict::Undecided => Stage::Pause(SAMPLE_INTERVAL),
-                Verdict::Failed(failure) => Stage::Held(look.as_blockage(Some(failure))),
-                Verdict::Passed => {
-                    self.phase = Phase::Committing(Reclaim::to(self.limit));
-                    Stage::Pause(Duration::ZERO)
-                }
-            });
-        }
-
+        let peak = self.meter.as_mut().map(|meter| meter.take()).transpose()?;
         // A write rests on this reading, with nothing slow in between.
         let look = look(cgroup)?;
-        if let Some(blockage) = look.blockage(self.limit) {
-            return Ok(Stage::Held(blockage));
-        }
-        let (Phase::MakingRoom(reclaim) | Phase::Committing(reclaim)) = &mut self.phase else {
-            return self.start(cgroup, &look);
-        };
-        let room = reclaim.step(cgroup, look.usage.total, now)?;
-        let trial_is_due = matches!(self.phase, Phase::MakingRoom(_)) && !self.window.is_zero();
-        match room {
-            Room::Pause(pause) => Ok(Stage::Pause(pause)),
-            // Under the trial's `memory.high`, cache can no longer come back faster than it goes.
-            Room::Made | Room::Refilling if trial_is_due => self.begin_trial(cgroup, look.usage, now),
-            Room::Made => self.write(cgroup),
-            Room::Refilling | Room::Stuck => Ok(Stage::Held(look.as_blockage(None))),
+        let failed = |failure| Ok(Stage::Held(look.as_blockage(Some(failure))));
+        match (&mut self.phase, look.blockage(self.limit)) {
+            (Phase::Starting | Phase::MakingRoom(_), Some(blockage)) => Ok(Stage::Held(blockage)),
+            (_, Some(blockage)) if blockage.frozen => Ok(Stage::Held(blockage)),
+            (Phase::Starting, None) => self.start(cgroup, &look),
+            (Phase::MakingRoom(reclaim), None) => match reclaim.step(cgroup, look.usage, now)? {
+                Room::Pause(pause) => Ok(Stage::Pause(pause)),
+                // Under the trial's `memory.high`, cache can no longer come back as fast as it goes.
+                Room::Made | Room::Refilling if !self.window.is_zero() => {
+                    self.begin_trial(cgroup, look.usage, now)
+                }
+                Room::Made => self.write(cgroup),
+                Room::Refilling | Room::Stuck => Ok(Stage::Held(look.as_blockage(None))),
+            },
+            (Phase::OnTrial(trial), _) => {
+                let strain = trial.wants_strain(now).then(|| cgroup.strain()).transpose()?;
+                match trial.judge(Sample { usage: look.usage, peak, strain }, now) {
+                    Verdict::Undecided => Ok(Stage::Pause(SAMPLE_INTERVAL)),
+                    Verdict::Failed(failure) => failed(failure),
+                    Verdict::Passed => {
+                        self.phase =
+                            Phase::Committing { reclaim: Reclaim::to(self.limit), until: now + COMMIT_TIME };
+                        Ok(Stage::Pause(Duration::ZERO))
+                    }
+                }
+            }
+            (Phase::Committing { .. }, Some(_)) => {
+                failed(FailedTrial::new(TrialFailure::Spiked, look.usage.pinned(), self.window))
+            }
+            (Phase::Committing { reclaim, until }, None) => {
+                let is_near = look.usage.total <= self.limit.saturating_add(OVERSHOOT);
+                let is_late = now >= *until;
+                match is_near.then(|| reclaim.step(cgroup, look.usage, now)).transpose()? {
+                    Some(Room::Made) => self.write(cgroup),
+                    _ if is_late => {
+                        failed(FailedTrial::new(TrialFailure::CacheStayed, look.usage.pinned(), self.window))
+                    }
+                    Some(Room::Pause(pause)) => Ok(Stage::Pause(pause)),
+                    _ => Ok(Stage::Pause(SAMPLE_INTERVAL)),
+                }
+            }
         }
     }
 
@@ -144,13 +167,13 @@ impl Lowering {
 
     fn begin_trial(&mut self, cgroup: &dyn Cgroup, usage: MemoryUsage, now: Instant) -> Result<Stage, Error> {
         let trial = Trial::new(self.limit, self.window, self.earlier_total, (usage, cgroup.strain()?), now);
-        self.phase = Phase::OnTrial(Box::new(trial), cgroup.peak_meter());
+        (self.phase, self.meter) = (Phase::OnTrial(Box::new(trial)), cgroup.peak_meter());
         throttle::impose(cgroup, self.limit)?;
         Ok(Stage::TrialBegan)
     }
 
     fn write(&self, cgroup: &dyn Cgroup) -> Result<Stage, Error> {
-        let after_trial = matches!(self.phase, Phase::Committing(_));
+        let after_trial = matches!(self.phase, Phase::Committing { .. });
         write_and_read_back(cgroup, self.file, Value::Number(self.limit))?;
         match self.file {
             File::MemoryHigh if after_trial => throttle::keep(cgroup)?,

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cgroup::{Cgroup, Error};
+use crate::model::MemoryUsage;
 
 /// One request to the kernel reclaims at most this, so that a cancellation is soon noticed.
 const STEP: u64 = 64 << 20;
@@ -17,7 +18,7 @@ const WRITEBACK_PAUSE: Duration = Duration::from_millis(100);
 pub enum Room {
     Made,
     Pause(Duration),
-    /// The kernel frees what it is asked for, and the workload fills it again.
+    /// The workload fills or dirties its cache as fast as the kernel frees it.
     Refilling,
     Stuck,
 }
@@ -36,8 +37,9 @@ impl Reclaim {
         Self { limit, steps_left: None, caught_up: false, lowest: None }
     }
 
-    /// `total` is the usage just now. `Made` comes without a request to the kernel.
-    pub fn step(&mut self, cgroup: &dyn Cgroup, total: u64, now: Instant) -> Result<Room, Error> {
+    /// `usage` is that of this moment. `Made` comes without a request to the kernel.
+    pub fn step(&mut self, cgroup: &dyn Cgroup, usage: MemoryUsage, now: Instant) -> Result<Room, Error> {
+        let total = usage.total;
         if total < self.limit || total == 0 || self.caught_up {
             return Ok(Room::Made);
         }
@@ -47,7 +49,8 @@ impl Reclaim {
             return Ok(Room::Refilling);
         }
         if self.lowest.is_some_and(|(lowest, since)| total + SLACK > lowest && now - since >= PATIENCE) {
-            return Ok(Room::Stuck);
+            let is_only_dirty = total.saturating_sub(usage.dirty) < self.limit;
+            return Ok(if is_only_dirty { Room::Refilling } else { Room::Stuck });
         }
         if cgroup.reclaim(excess.min(STEP))? {
             *steps_left -= 1;

@@ -121,7 +121,7 @@ impl Trial {
     }
 
     fn fail(&self, cause: TrialFailure) -> Verdict {
-        Verdict::Failed(FailedTrial { cause, peak: self.peak, calm_needed: self.window * 2 })
+        Verdict::Failed(FailedTrial::new(cause, self.peak, self.window))
     }
 }
 

@@ -213,6 +213,7 @@ fn hold(hold: &Hold) -> v1::Hold {
         Some(TrialFailure::Spiked) => v1::HoldReason::Spiked,
         Some(TrialFailure::Climbing { .. }) => v1::HoldReason::Climbing,
         Some(TrialFailure::Thrashed { .. }) => v1::HoldReason::Thrashed,
+        Some(TrialFailure::CacheStayed) => v1::HoldReason::Cache,
         None if hold.is_for_cache() => v1::HoldReason::Cache,
         None => v1::HoldReason::Pinned,
     };

@@ -52,6 +52,7 @@ pub fn memory_stat(text: &str) -> Result<MemoryUsage, String> {
         shared,
         locked: key(text, "unevictable")?.saturating_sub(locked_and_counted),
         kernel: kernel.saturating_add(key(text, "sock")?),
+        dirty: key(text, "file_dirty")?.saturating_add(key(text, "file_writeback")?),
         ..MemoryUsage::default()
     })
 }
@@ -104,14 +105,21 @@ mod tests {
 
     const STAT: &str = "anon 1000\nfile 9000\nkernel 700\nkernel_stack 10\npagetables 20\npercpu 30\nsock 5\n\
         shmem 200\nanon_thp 7\ninactive_anon 600\nactive_anon 500\nunevictable 130\n\
-        slab_reclaimable 400\nslab_unreclaimable 40\nfrom_a_later_kernel x\n";
+        slab_reclaimable 400\nslab_unreclaimable 40\nfile_dirty 8\nfile_writeback 1\nfrom_a_later_kernel x\n";
 
     #[test]
     fn pinned_memory_counts_each_page_once() {
         let usage = memory_stat(STAT).unwrap();
         assert_eq!(
             usage,
-            MemoryUsage { anonymous: 1000, shared: 200, locked: 30, kernel: 305, ..Default::default() }
+            MemoryUsage {
+                anonymous: 1000,
+                shared: 200,
+                locked: 30,
+                kernel: 305,
+                dirty: 9,
+                ..Default::default()
+            }
         );
         assert_eq!(memory_stat(&STAT.replace("kernel 700\n", "")).unwrap().kernel, 105);
     }

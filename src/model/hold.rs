@@ -37,6 +37,8 @@ pub enum TrialFailure {
     Climbing { bytes_per_second: u64 },
     /// The workload kept needing the pages that were taken from it.
     Thrashed { faults_per_second: u64, earlier_total: u64 },
+    /// Its cache was not written out in time.
+    CacheStayed,
 }
 
 impl Hold {
@@ -50,6 +52,9 @@ impl Hold {
         let least = match self.trial {
             Some(FailedTrial { cause: TrialFailure::Thrashed { earlier_total, .. }, peak, .. }) => {
                 earlier_total.max(with_margin(peak))
+            }
+            Some(FailedTrial { cause: TrialFailure::CacheStayed, peak, .. }) => {
+                self.usage.total.max(with_margin(peak))
             }
             Some(FailedTrial { peak, .. }) => with_margin(peak),
             None if self.is_for_cache() => self.usage.total,
@@ -87,6 +92,10 @@ impl Hold {
 }
 
 impl FailedTrial {
+    pub fn new(cause: TrialFailure, peak: u64, window: Duration) -> Self {
+        Self { cause, peak, calm_needed: window * 2 }
+    }
+
     fn text(&self, least: &str) -> String {
         let peak = format!("{} ({} bytes)", approximate_bytes(self.peak), self.peak);
         match self.cause {
@@ -98,6 +107,10 @@ impl FailedTrial {
                 "it failed a trial: its usage that cannot be reclaimed kept climbing by {} a second, and has \
                  reached {peak}, so it will need more than {least}",
                 approximate_bytes(bytes_per_second)
+            ),
+            TrialFailure::CacheStayed => format!(
+                "it failed a trial: its cache could not be written out fast enough, so the least that would \
+                 fit now is {least}"
             ),
             TrialFailure::Thrashed { faults_per_second, .. } => format!(
                 "it thrashed in a trial, waiting {faults_per_second} times a second for pages that it had to \

@@ -15,6 +15,9 @@ pub struct MemoryUsage {
     /// Kernel memory that reclaim cannot free.
     pub kernel: u64,
     pub swapped: u64,
+    /// Cache that can go only once it is written out.
+    #[serde(default)]
+    pub dirty: u64,
 }
 
 impl MemoryUsage {

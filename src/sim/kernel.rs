@@ -25,6 +25,8 @@ pub struct FakeCgroup {
     pub cache: u64,
     /// The part of `cache` that reclaim fails to free.
     pub stuck_cache: u64,
+    /// The stuck cache shows as dirty.
+    pub is_being_written: bool,
     /// One reclaim frees at most this, as while dirty cache is written out.
     pub reclaim_step: Option<u64>,
     /// Its own, without its children's.
@@ -109,6 +111,7 @@ impl State {
                 total: sum.total + cgroup.total(),
                 anonymous: sum.anonymous + cgroup.anonymous,
                 shared: sum.shared + cgroup.shared,
+                dirty: sum.dirty + if cgroup.is_being_written { cgroup.stuck_cache } else { 0 },
                 ..sum
             }
         })

@@ -133,6 +133,30 @@ fn cache_that_streams_through_or_is_slow_to_go_is_no_failure() {
 }
 
 #[test]
+fn a_writer_that_keeps_its_cache_dirty_is_throttled_but_not_for_long() {
+    for is_written_out in [true, false] {
+        let mut sim = running(Workload::Steady);
+        let mut kernel = sim.kernel.state();
+        let cgroup = kernel.cgroup("p/c0");
+        (cgroup.cache, cgroup.stuck_cache, cgroup.is_being_written) = (700 * MI, 400 * MI, true);
+        drop(kernel);
+        sim.ask("p", "= 512Mi").unwrap();
+        sim.wait(4);
+        assert_eq!(sim.file("p/c0", MemoryHigh), mi(512));
+        if is_written_out {
+            sim.kernel.state().cgroup("p/c0").cache = 200 * MI;
+        }
+        sim.wait(5);
+        assert_eq!(sim.file("p/c0", MemoryHigh), "max");
+        if is_written_out {
+            assert_eq!(sim.outcome("p"), Applied);
+        } else {
+            assert_eq!(cause(sim.outcome("p")), TrialFailure::CacheStayed);
+        }
+    }
+}
+
+#[test]
 fn only_a_workload_with_a_long_and_low_past_skips_the_trial() {
     assert_eq!(seconds_for(&mut running(Workload::Steady), "= 600Mi"), (Applied, 0));
     assert_eq!(seconds_for(&mut running(Workload::Steady), "= 599Mi"), (Applied, 2));
