@@ -154,11 +154,17 @@ impl Node {
         };
         if pod.allocated.levels().any(unwanted) {
             self.edit(pod.uid, Save::Now, |pod| {
+                // Where one container's growth has landed and another's shrinking has not, the
+                // requests in force add up to room that the pod was never given. Limits take none.
+                let has_room = pod.actuated.requests(&pod.spec).memory <= pod.charged.memory;
                 for level in pod.allocated.levels() {
-                    pod.allocated[level].copy_from(&pod.actuated[level], Resource::Memory);
+                    if has_room {
+                        pod.allocated[level].copy_from(&pod.actuated[level], Resource::Memory);
+                    } else if limit(&pod.allocated, level) < limit(&pod.actuated, level) {
+                        pod.allocated[level].limits.memory = pod.actuated[level].limits.memory;
+                    }
                 }
                 pod.in_progress.iter_mut().for_each(|in_progress| in_progress.obstacle = None);
-                pod.charged.memory = pod.charged.memory.max(pod.allocated.requests(&pod.spec).memory);
             });
             self.nudges.push((pod.uid, Nudge::LiftDelays));
             self.record(

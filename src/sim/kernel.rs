@@ -61,6 +61,12 @@ pub struct Written {
     pub tried_for: Duration,
 }
 
+impl std::fmt::Display for Written {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {} {}", self.cgroup, self.file, self.to)
+    }
+}
+
 /// Cgroups are named `web` for a pod, `web/c0` for a container, and `/root` for the shared ones.
 #[derive(Default)]
 pub struct State {
@@ -165,7 +171,7 @@ impl Kernel {
     pub fn take_writes(&self) -> Vec<String> {
         let writes = std::mem::take(&mut self.state().writes).into_iter();
         let of_pods = writes.filter(|write| !write.cgroup.starts_with('/'));
-        of_pods.map(|Written { cgroup, file, to, .. }| format!("{cgroup} {file} {to}")).collect()
+        of_pods.map(|write| write.to_string()).collect()
     }
 
     /// Until it is called with `None`, reclaim and removal in that pod do not return.

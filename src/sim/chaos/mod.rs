@@ -8,6 +8,8 @@ mod requests;
 mod rules;
 
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -19,6 +21,7 @@ use rules::{Broken, Rules};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const RANDOM_STEPS: usize = 600;
+const MOST_FAILURES: usize = 10;
 /// Short, so that a run has many trials.
 const WINDOW: Duration = Duration::from_millis(100);
 /// Longer than any back-off that a run can build up, and than the time between routine audits.
@@ -29,6 +32,8 @@ struct Chaos {
     rules: Rules,
     random: Rng,
     verbose: bool,
+    /// The last that was printed.
+    last_event: u64,
 }
 
 impl Chaos {
@@ -41,7 +46,7 @@ impl Chaos {
             trial_window: WINDOW,
             ..policy("cpu=5,memory=2Gi")
         };
-        Self { sim: Sim::with_policy(policy), rules: Rules::default(), random, verbose }
+        Self { sim: Sim::with_policy(policy), rules: Rules::default(), random, verbose, last_event: 0 }
     }
 
     fn run(&mut self) -> Result<(), Broken> {
@@ -82,13 +87,13 @@ impl Chaos {
             91..96 => self.change_usage(),
             _ => self.fault(),
         }
-        self.rules.check(&mut self.sim, began)?;
+        self.check(began)?;
         // The daemon may also die between hearing of something and acting on it.
         if self.sim.kernel.state().writes_until_crash == Some(0) || self.random.u16(..300) == 0 {
             self.crash();
         }
         self.sim.turn();
-        self.rules.check(&mut self.sim, began)
+        self.check(began)
     }
 
     fn run_in_order(&mut self, time: Duration) -> Result<(), Broken> {
@@ -99,9 +104,24 @@ impl Chaos {
             if !self.sim.step_in_order(end) {
                 return Ok(());
             }
-            self.rules.check(&mut self.sim, began)?;
+            self.check(began)?;
         }
         Err(Broken("convergence: the work never ends".into()))
+    }
+
+    fn check(&mut self, began: Instant) -> Result<(), Broken> {
+        if self.verbose {
+            let writes: Vec<String> =
+                self.sim.kernel.state().writes.iter().map(ToString::to_string).collect();
+            let events: Vec<_> =
+                self.sim.node.events().filter(|event| event.sequence > self.last_event).cloned().collect();
+            writes.iter().for_each(|write| self.note(format_args!("    {write}")));
+            for event in events {
+                self.note(format_args!("    {} {:?}: {}", event.pod.name, event.reason, event.message));
+                self.last_event = event.sequence;
+            }
+        }
+        self.rules.check(&mut self.sim, began)
     }
 
     fn stop_faults(&mut self) {
@@ -136,26 +156,25 @@ fn seeds() -> Range<u64> {
 fn every_rule_holds_through_random_faults_and_crashes() {
     let seeds = seeds();
     let (next, verbose) = (AtomicU64::new(seeds.start), seeds.end - seeds.start == 1);
+    let (reached, failures) = (Mutex::new(rules::Reached::default()), Mutex::new(Vec::new()));
+    let is_wanted = |seed: &u64| seeds.contains(seed) && failures.lock().unwrap().len() < MOST_FAILURES;
     let run_some = || {
-        let mut reached = rules::Reached::default();
-        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| seeds.contains(seed))
-        {
+        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(is_wanted) {
             let mut chaos = Chaos::new(seed, verbose);
-            if let Err(Broken(why)) = chaos.run() {
-                next.store(seeds.end, Ordering::Relaxed);
-                chaos.sim.node.events().for_each(|event| chaos.note(format_args!("{event:?}")));
-                panic!("RESIZELET_SEEDS={seed}..{} breaks a rule: {why}", seed + 1);
+            let result = catch_unwind(AssertUnwindSafe(|| chaos.run()));
+            if let Err(Broken(why)) = result.unwrap_or_else(|_| Err(Broken("no panics".into()))) {
+                failures
+                    .lock()
+                    .unwrap()
+                    .push(format!("RESIZELET_SEEDS={seed}..{} breaks a rule: {why}", seed + 1));
             }
-            reached.add(&chaos.rules.reached);
+            reached.lock().unwrap().add(&chaos.rules.reached);
         }
-        reached
     };
-    let mut reached = rules::Reached::default();
     std::thread::scope(|scope| {
-        let threads = 0..std::thread::available_parallelism().unwrap().get();
-        for thread in threads.map(|_| scope.spawn(run_some)).collect::<Vec<_>>() {
-            reached.add(&thread.join().unwrap());
-        }
+        (0..std::thread::available_parallelism().unwrap().get()).for_each(|_| drop(scope.spawn(run_some)))
     });
-    reached.report(&seeds);
+    let failures = failures.into_inner().unwrap();
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    reached.into_inner().unwrap().report(&seeds);
 }

@@ -183,3 +183,16 @@ fn cancel_takes_back_a_held_first_limit_and_keeps_what_landed() {
     sim.settle();
     assert_eq!((sim.outcome("p"), sim.pod("p").desired.containers[0]), (Applied, resources("2/- 1Mi/-")));
 }
+
+#[test]
+fn withdrawing_a_decrease_takes_no_room_that_was_never_given() {
+    let mut sim = Sim::new("memory=1Gi");
+    sim.create(definition("p", &["- 100Mi/1Gi", "- 800Mi/-"]).flexible());
+    // c0's request grows at once, and c1's shrinks only with its first limit, which is held.
+    sim.kernel.state().cgroup("p/c1").anonymous = 600 * MI;
+    holds(sim.try_apply(definition("p", &["- 900Mi/1Gi", "- 100Mi/500Mi"]).flexible()).unwrap());
+    assert!(is_infeasible(&sim.resize("p/c1", "= 2Gi")));
+    sim.kernel.state().cgroup("p/c1").anonymous = 0;
+    sim.wait(60);
+    assert_eq!((sim.node.charged().memory, sim.file("p/c1", MemoryMax)), (1000 * MI, "max".into()));
+}
