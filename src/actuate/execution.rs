@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::lowering::{self, Blockage, Lowering, Stage};
+use super::lowering::{self, Blockage, Lowering, Stage, Workload};
 use super::{Error, PodCgroups, undo_trial, write_and_read_back};
 use crate::model::{File, Hold, Level, Obstacle, PodSpec, PodValues, Resource, Value};
 use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Write};
@@ -26,8 +26,8 @@ pub struct Execution {
     /// The writes to come. `None` before the first step.
     writes: Option<VecDeque<Write>>,
     lowering: Option<(Write, Lowering)>,
-    /// The limits that have been lowered. A cgroup that runs under one needs no trial of a higher one.
-    lowered: Vec<Write>,
+    /// The limits that have passed a trial. The same cgroup needs none for a higher one.
+    passed: Vec<Write>,
     /// How it will end, unless it fails or is cancelled.
     end: PlanEnd,
 }
@@ -42,7 +42,7 @@ impl Execution {
             actual,
             writes: None,
             lowering: None,
-            lowered: Vec::new(),
+            passed: Vec::new(),
             end: PlanEnd::Done,
         }
     }
@@ -95,7 +95,10 @@ impl Execution {
         let goes_ahead = |write: &Write| {
             write.file.resource() == Resource::Cpu || (write.file, write.to) == (File::MemoryHigh, Value::Max)
         };
-        self.writes.iter_mut().for_each(|writes| writes.retain(goes_ahead));
+        if let Some(writes) = &mut self.writes {
+            writes.retain(goes_ahead);
+            writes.extend(self.plan.while_held.drain(..));
+        }
     }
 
     fn begin(&mut self, write: Write, now: Instant) -> Result<Step, Error> {
@@ -105,8 +108,11 @@ impl Execution {
         match write.to {
             Value::Number(limit) if write.file.caps_memory() && write.to < cgroup.read(write.file)? => {
                 let window = if self.is_proven(write)? { Duration::ZERO } else { self.plan.trial.window };
-                let seasoned = self.plan.trial.seasoned.contains(&write.level);
-                self.lowering = Some((write, Lowering::new(write.file, limit, window, seasoned)));
+                let workload = Workload {
+                    seasoned: self.plan.trial.seasoned.contains(&write.level),
+                    running: self.plan.trial.running.contains(&write.level),
+                };
+                self.lowering = Some((write, Lowering::new(write.file, limit, window, workload)));
                 self.lower(now)
             }
             _ => {
@@ -119,7 +125,7 @@ impl Execution {
 
     /// Whether other limits, which have had their trials, keep the cgroup under this one.
     fn is_proven(&self, write: Write) -> Result<bool, Error> {
-        if self.lowered.iter().any(|earlier| earlier.level == write.level && earlier.to <= write.to) {
+        if self.passed.iter().any(|earlier| earlier.level == write.level && earlier.to <= write.to) {
             return Ok(true);
         }
         if write.level != Level::Pod || self.cgroups.containers.is_empty() {
@@ -147,10 +153,10 @@ impl Execution {
             Stage::Written { after_trial } => {
                 self.lowering = None;
                 self.actual[write.level][write.file] = write.to;
-                self.lowered.push(write);
                 if !after_trial {
                     return Ok(Step::Pause(Duration::ZERO));
                 }
+                self.passed.push(write);
                 None
             }
             Stage::Held(blockage) => {

@@ -55,6 +55,13 @@ impl Look {
     }
 }
 
+/// What the node knows of the processes in the cgroup.
+pub struct Workload {
+    /// They have run for longer than the window, so their past says something.
+    pub seasoned: bool,
+    pub running: bool,
+}
+
 enum Phase {
     /// The first step neither waits nor reclaims.
     Starting,
@@ -73,8 +80,7 @@ pub struct Lowering {
     limit: u64,
     /// Zero if there is to be no trial.
     window: Duration,
-    /// The workload has run for longer than the window, so its past says something.
-    seasoned: bool,
+    workload: Workload,
     /// The usage before any cache was dropped.
     earlier_total: u64,
     meter: Option<Box<dyn PeakMeter>>,
@@ -82,8 +88,8 @@ pub struct Lowering {
 }
 
 impl Lowering {
-    pub fn new(file: File, limit: u64, window: Duration, seasoned: bool) -> Self {
-        Self { file, limit, window, seasoned, earlier_total: 0, meter: None, phase: Phase::Starting }
+    pub fn new(file: File, limit: u64, window: Duration, workload: Workload) -> Self {
+        Self { file, limit, window, workload, earlier_total: 0, meter: None, phase: Phase::Starting }
     }
 
     pub fn limit(&self) -> u64 {
@@ -150,7 +156,8 @@ impl Lowering {
 
     fn start(&mut self, cgroup: &dyn Cgroup, look: &Look) -> Result<Stage, Error> {
         self.earlier_total = look.usage.total;
-        if !self.window.is_zero() && (!look.activity.populated || self.never_came_near(cgroup, look.usage)?) {
+        let is_vacant = !look.activity.populated && !self.workload.running;
+        if !self.window.is_zero() && (is_vacant || self.never_came_near(cgroup, look.usage)?) {
             self.window = Duration::ZERO;
         }
         if self.window.is_zero() && look.usage.total < self.limit {
@@ -162,7 +169,7 @@ impl Lowering {
 
     fn never_came_near(&self, cgroup: &dyn Cgroup, usage: MemoryUsage) -> Result<bool, Error> {
         let is_well_under = |peak: u64| peak.saturating_add(usage.swapped) <= self.limit / 2;
-        Ok(self.seasoned && cgroup.lifetime_peak()?.is_some_and(is_well_under))
+        Ok(self.workload.seasoned && cgroup.lifetime_peak()?.is_some_and(is_well_under))
     }
 
     fn begin_trial(&mut self, cgroup: &dyn Cgroup, usage: MemoryUsage, now: Instant) -> Result<Stage, Error> {

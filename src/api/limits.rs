@@ -49,7 +49,7 @@ impl Seats {
         let Self { count, what, config_key, .. } = self;
         Arc::clone(&self.free).try_acquire_owned().map(|_permit| Seat { _permit }).map_err(|_| {
             Status::resource_exhausted(format!(
-                "resizelet has {count} {what}, which is its {config_key}; close one, or raise that in the config"
+                "resizelet has as many {what} as {config_key} allows ({count}); close one, or raise that in the config"
             ))
         })
     }

@@ -189,7 +189,9 @@ pub fn verdict(outcome: &Outcome) -> v1::Verdict {
         Outcome::InProgress(Some(obstacle)) => (v1::Outcome::InProgress, obstacle.to_string()),
         Outcome::NotAdmitted(misfit @ Misfit::Deferred(_)) => (v1::Outcome::Deferred, misfit.to_string()),
         Outcome::NotAdmitted(misfit) => (v1::Outcome::Infeasible, misfit.to_string()),
-        Outcome::Superseded => (v1::Outcome::Superseded, "a later request took its place".to_owned()),
+        Outcome::Superseded => {
+            (v1::Outcome::Superseded, "it was cancelled, or a later request took its place".to_owned())
+        }
     };
     let mut verdict = v1::Verdict { outcome: kind.into(), message, ..Default::default() };
     if let Outcome::NotAdmitted(misfit) = outcome {

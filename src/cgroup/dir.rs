@@ -65,7 +65,15 @@ impl Dir {
         self.child_paths()?.iter().filter_map(|path| optional(Self::open(path)).transpose()).collect()
     }
 
-    pub(super) fn child_paths(&self) -> Result<Vec<PathBuf>, Error> {
+    /// This cgroup and each below it, as far as they can be opened.
+    pub fn visit_subtree(&self, visit: &mut impl FnMut(&Self)) {
+        visit(self);
+        for child in self.child_paths().into_iter().flatten().filter_map(|path| Self::open(&path).ok()) {
+            child.visit_subtree(visit);
+        }
+    }
+
+    fn child_paths(&self) -> Result<Vec<PathBuf>, Error> {
         let mut paths = Vec::new();
         for entry in fs::read_dir(&self.path).map_err(|cause| self.error("list", "", cause))? {
             let entry = entry.map_err(|cause| self.error("list", "", cause))?;

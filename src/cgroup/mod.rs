@@ -18,7 +18,7 @@ use crate::model::{File, MemoryUsage, Strain, Value};
 pub use dir::Dir;
 pub use edits::EditWatch;
 pub use mount::Mount;
-pub use root::{Root, SetupError, container_path, pod_path, visit_owned};
+pub use root::{Root, SetupError, container_path, lock_if_unused, pod_path, roots_in};
 
 /// What running a plan needs of one cgroup. Tests stand in a fake kernel.
 pub trait Cgroup: Send + Sync {

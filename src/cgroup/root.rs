@@ -198,20 +198,26 @@ impl Root {
     }
 }
 
-/// Visits every cgroup of each root of `state_dir` that lies at or below `top`, as far as it can be
-/// read. It needs no store, and changes nothing.
-pub fn visit_owned(top: &Path, state_dir: &Path, visit: &mut impl FnMut(&Dir)) {
-    fn walk(dir: &Dir, owned: bool, state_dir: &Path, visit: &mut impl FnMut(&Dir)) {
-        let owned = owned || (owner(dir).as_deref() == Some(state_dir) && dir.is_ours());
-        if owned {
-            visit(dir);
-        }
-        for child in dir.child_paths().into_iter().flatten().filter_map(|path| Dir::open(&path).ok()) {
-            walk(&child, owned, state_dir, visit);
-        }
-    }
+/// This user's roots at or below `top`, each with its state folder. Changes nothing.
+pub fn roots_in(top: &Path) -> Vec<(Dir, PathBuf)> {
+    let mut roots = Vec::new();
     if let Ok(top) = Dir::open(top) {
-        walk(&top, false, state_dir, visit);
+        top.visit_subtree(&mut |dir| {
+            roots.extend(
+                owner(dir)
+                    .filter(|_| dir.is_ours())
+                    .and_then(|owner| Some((Dir::open(dir.path()).ok()?, owner))),
+            )
+        });
+    }
+    roots
+}
+
+/// Keeps daemons out of a root, or gives `None` if one is in it.
+pub fn lock_if_unused(root: &Dir) -> Result<Option<Flock<File>>, SetupError> {
+    match lock(root, FlockArg::LockSharedNonblock) {
+        Err(SetupError::InUse(_)) => Ok(None),
+        other => other.map(Some),
     }
 }
 

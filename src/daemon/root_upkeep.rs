@@ -110,7 +110,7 @@ impl RootLimit {
         }
         let barred = self.cooldown.bars_trial(self.holds(), Instant::now());
         let trial = TrialTerms { window: self.window, barred, ..TrialTerms::default() };
-        let plan = Plan { from, writes: vec![write], oom_scores: Vec::new(), trial };
+        let plan = Plan { from, writes: vec![write], oom_scores: Vec::new(), trial, while_held: Vec::new() };
         Ok(actuate::run(Execution::new(plan, Arc::default(), Arc::clone(&self.cgroups)), cancelled, drop).end)
     }
 

@@ -101,7 +101,7 @@ impl FailedTrial {
         match self.cause {
             TrialFailure::Spiked => format!(
                 "it failed a trial: its usage that cannot be reclaimed has swung up to {peak}, so the least \
-                 that would fit now is {least}"
+                 that would fit is {least}, or more if the trial cut the swing short"
             ),
             TrialFailure::Climbing { bytes_per_second } => format!(
                 "it failed a trial: its usage that cannot be reclaimed kept climbing by {} a second, and has \

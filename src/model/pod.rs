@@ -240,6 +240,12 @@ impl Pod {
             && started_with.differs_in(&self.allocated.containers[index], resource)
     }
 
+    /// Whether a lower memory limit is allocated there, and has not landed.
+    pub fn is_lowering(&self, level: Level) -> bool {
+        let limit = |sizing: &Sizing| sizing[level].limit(Resource::Memory).unwrap_or(u64::MAX);
+        limit(&self.allocated) < limit(&self.actuated)
+    }
+
     pub fn is_unthrottled(&self, level: Level) -> bool {
         match level {
             Level::Pod => self.unthrottled,

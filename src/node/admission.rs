@@ -160,7 +160,7 @@ impl Node {
                 for level in pod.allocated.levels() {
                     if has_room {
                         pod.allocated[level].copy_from(&pod.actuated[level], Resource::Memory);
-                    } else if limit(&pod.allocated, level) < limit(&pod.actuated, level) {
+                    } else if pod.is_lowering(level) {
                         pod.allocated[level].limits.memory = pod.actuated[level].limits.memory;
                     }
                 }

@@ -38,8 +38,10 @@ impl Node {
             self.schedule_audit(uid, now.steady + ROUTINE_INTERVAL);
         }
         if !edits.is_empty() && !pod.is_ending() {
-            let message =
-                format!("someone else has changed its cgroups, and that is repaired: {}", edits.join(", "));
+            let message = format!(
+                "someone else has changed its cgroups, and resizelet puts them back: {}",
+                edits.join(", ")
+            );
             self.record(&pod, EventReason::CgroupDrift, message, now);
         }
     }

@@ -21,6 +21,7 @@ mod reconcile;
 mod requests;
 mod runs;
 mod stall;
+mod terms;
 mod timers;
 mod values;
 mod work;

@@ -13,6 +13,8 @@ pub struct Plan {
     /// Containers whose processes get a new `oom_score_adj`.
     pub oom_scores: Vec<(usize, i32)>,
     pub trial: TrialTerms,
+    /// Take the place of the memory writes once a decrease is held.
+    pub while_held: Vec<Write>,
 }
 
 /// How the plan's memory decreases are tried out.
@@ -20,10 +22,12 @@ pub struct Plan {
 pub struct TrialTerms {
     /// Zero leaves the plain check.
     pub window: Duration,
-    /// A trial failed not long ago, so the usage is only looked at.
+    /// A trial failed not long ago, or would show nothing now. The usage is only looked at.
     pub barred: bool,
     /// The cgroups whose processes have all run for longer than the window.
     pub seasoned: Vec<Level>,
+    /// The cgroups that should hold a process. If one is empty, word of the exit is on its way.
+    pub running: Vec<Level>,
     /// The containers that will not run again.
     pub ended: Vec<usize>,
 }
@@ -49,7 +53,9 @@ impl Write {
 /// The kubelet's order. For each resource the pod grows first and shrinks last, and in between
 /// containers give before others take. A file that is right already is not written: any write to
 /// `cpu.max` resets its throttling.
-pub fn ordered_writes(from: &PodValues, to: &PodValues) -> Vec<Write> {
+///
+/// `stopped` containers give first of all, so that they can start again during the others' trials.
+pub fn ordered_writes(from: &PodValues, to: &PodValues, stopped: &[Level]) -> Vec<Write> {
     let mut ordered = Vec::new();
     for (resource, files) in [
         (Resource::Memory, &[File::MemoryMax, File::MemoryHigh, File::MemoryMin, File::MemoryLow][..]),
@@ -78,9 +84,38 @@ pub fn ordered_writes(from: &PodValues, to: &PodValues) -> Vec<Write> {
         let mut writes = [pod_rising, shrinking.concat(), growing.concat(), pod_falling].concat();
         if resource == Resource::Memory {
             // Reclaim cannot take what is protected, so protections fall before any limit does.
-            writes.sort_by_key(|write| write.file.caps_memory() || !write.lowers());
+            let gives_early = |write: &Write| {
+                stopped.contains(&write.level)
+                    && to[write.level][File::MemoryMax] < from[write.level][File::MemoryMax]
+            };
+            writes.sort_by_key(|write| (write.file.caps_memory() || !write.lowers(), !gives_early(write)));
         }
         ordered.extend(writes);
     }
     ordered
+}
+
+/// Keeps the limits that are `in_force` while a decrease is held: it undoes an edit that has lowered
+/// one, and gives its limit to the new cgroup of a `stopped` container, which cannot start without.
+pub fn writes_while_held(
+    from: &PodValues,
+    to: &PodValues,
+    in_force: &PodValues,
+    stopped: &[Level],
+) -> Vec<Write> {
+    let caps = from.levels().flat_map(|level| [File::MemoryMax, File::MemoryHigh].map(|file| (level, file)));
+    caps.filter_map(|(level, file)| {
+        let [from, to, in_force] = [from, to, in_force].map(|values| values[level][file]);
+        if file == File::MemoryMax && stopped.contains(&level) && from > in_force && from != to {
+            Some(Write { level, file, from, to: in_force })
+        } else {
+            (from < to && to <= in_force && (file, to) != (File::MemoryHigh, Value::Max)).then_some(Write {
+                level,
+                file,
+                from,
+                to,
+            })
+        }
+    })
+    .collect()
 }

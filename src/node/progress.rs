@@ -29,7 +29,7 @@ pub struct PlanReport {
 pub enum PlanEnd {
     Done,
     Cancelled,
-    /// The memory decreases fit at this moment, but the plan allows no trial yet.
+    /// The memory decreases fit at this moment, but the plan allows no trial now.
     CoolingDown,
     Blocked(Obstacle),
 }

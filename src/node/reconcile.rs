@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ledger::Save;
-use super::plan::ordered_writes;
+use super::plan::{ordered_writes, writes_while_held};
+use super::terms::{awaits_next_run, trial_terms};
 use super::values::{oom_score_adj, pod_values};
 use super::work::{Applying, Job, Step};
-use super::{Node, Now, Plan, TierValues, TrialTerms};
+use super::{Node, Now, Plan, TierValues, TrialTerms, Write};
 use crate::model::{
     ContainerState, EventReason, Exit, File, Level, Obstacle, Pod, PodValues, Resource, Role, Run, Uid,
 };
@@ -88,17 +89,28 @@ impl Node {
     /// Stops the containers whose resize policy asks for it. While the new values are blocked they
     /// keep running: a restart would gain nothing.
     fn stop_for_resize(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        let policy = self.policy;
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
         if !work.may_try(now.steady) {
             return Vec::new();
         }
+        // More memory comes only after the trials of those that give it up.
+        let waits_for_trial = |index| {
+            let is_on_trial = |other: usize| {
+                pod.is_lowering(Level::Container(other))
+                    && !pod.spec.containers[other].restarts_on(Resource::Memory)
+            };
+            !policy.trial_window(&pod).is_zero()
+                && !pod.is_lowering(Level::Container(index))
+                && (0..pod.containers.len()).any(is_on_trial)
+        };
         let due: Vec<usize> = (0..pod.containers.len())
             .filter(|&index| work.containers[index].step == Step::Idle && pod.containers[index].is_running())
             .filter(|&index| {
                 pod.containers[index].restarting
                     || match pod.obstacle() {
-                        None => pod.needs_restart(index),
-                        Some(Obstacle::Held(_)) => pod.needs_restart_for(index, Resource::Cpu),
+                        None if !waits_for_trial(index) => pod.needs_restart(index),
+                        None | Some(Obstacle::Held(_)) => pod.needs_restart_for(index, Resource::Cpu),
                         Some(Obstacle::Failed(_)) => false,
                     }
             })
@@ -144,7 +156,10 @@ impl Node {
         let window = policy.trial_window(&pod);
         match &mut work.job {
             Some(Job::Applying(job)) => {
-                let outdated = job.sizing != pod.allocated || job.target != target || job.window != window;
+                let outdated = job.sizing != pod.allocated
+                    || job.target != target
+                    || job.window != window
+                    || (job.on_trial && awaits_next_run(&pod, window));
                 return (outdated && !std::mem::replace(&mut job.cancelled, true))
                     .then_some(Task::CancelPlan);
             }
@@ -177,8 +192,8 @@ impl Node {
             cancelled: false,
         };
         work.job = Some(Job::Applying(Box::new(job)));
-        let barred = !window.is_zero() && work.cooldown.bars_trial(pod.holds(), now.steady);
-        let trial = TrialTerms { barred, ..trial_terms(&pod, window, now) };
+        let mut trial = trial_terms(&pod, window, now);
+        trial.barred |= !window.is_zero() && work.cooldown.bars_trial(pod.holds(), now.steady);
         Some(Task::Apply(Box::new(Plan { trial, ..self.plan(&pod, actual, &target) })))
     }
 
@@ -188,7 +203,18 @@ impl Node {
             .map(|index| (index, score(&pod.allocated, index)))
             .filter(|&(index, new)| new != score(&pod.actuated, index))
             .collect();
-        Plan { writes: ordered_writes(&from, target), from, oom_scores, trial: TrialTerms::default() }
+        let is_stopped = |&index: &usize| {
+            pod.containers[index].state == ContainerState::Waiting && pod.started_at.is_some()
+        };
+        let stopped: Vec<Level> =
+            (0..pod.containers.len()).filter(is_stopped).map(Level::Container).collect();
+        let writes = ordered_writes(&from, target, &stopped);
+        let while_held = if writes.iter().any(Write::lowers_memory_cap) {
+            writes_while_held(&from, target, &pod_values(&self.policy, pod, &pod.actuated), &stopped)
+        } else {
+            Vec::new()
+        };
+        Plan { writes, while_held, from, oom_scores, trial: TrialTerms::default() }
     }
 
     fn start_containers(&mut self, uid: Uid, now: Now) -> Vec<Task> {
@@ -201,8 +227,12 @@ impl Node {
                 && work.containers[index].start_at.is_none_or(|at| at <= now.steady)
         };
         let mut due: Vec<usize> = (0..pod.containers.len()).filter(|&index| is_due(index)).collect();
-        // A trial can be long, and only a container that was stopped for this very resize waits for it.
-        due.retain(|&index| work.job.is_none() || !pod.containers[index].restarting);
+        // A trial can be long. Only a container that still lacks what it was stopped for waits.
+        let has_its_values = |index: usize| {
+            !pod.spec.containers[index]
+                .restarts_between(&pod.actuated.containers[index], &pod.allocated.containers[index])
+        };
+        due.retain(|&index| work.job.is_none() || !pod.containers[index].restarting || has_its_values(index));
         let may_start = (work.job.is_none() || work.is_on_trial()) && !work.is_stopping();
         let Some(actual) = work.actual.as_ref().filter(|_| may_start) else { return Vec::new() };
         if due.is_empty() {
@@ -250,22 +280,6 @@ impl Node {
             });
         }
     }
-}
-
-fn trial_terms(pod: &Pod, window: Duration, now: Now) -> TrialTerms {
-    let is_seasoned = |index: usize| match pod.containers[index].state {
-        ContainerState::Running { since, .. } => {
-            Duration::try_from(now.wall.duration_since(since)).is_ok_and(|age| age >= window)
-        }
-        ContainerState::Terminated(_) => true,
-        ContainerState::Waiting => false,
-    };
-    let containers = || 0..pod.containers.len();
-    let mut seasoned: Vec<Level> =
-        containers().filter(|&index| is_seasoned(index)).map(Level::Container).collect();
-    seasoned.extend((seasoned.len() == pod.containers.len()).then_some(Level::Pod));
-    let ended = containers().filter(|&index| pod.containers[index].final_exit_code().is_some()).collect();
-    TrialTerms { window, barred: false, seasoned, ended }
 }
 
 /// An empty cgroup runs as soon as it exists. As an init container it has nothing to wait for.

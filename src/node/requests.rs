@@ -178,11 +178,11 @@ impl Node {
         Ok(pod.uid)
     }
 
-    /// Withdraws a resize that is pending, held or on trial. It may remove a value: one that never took effect.
+    /// Withdraws a resize that is pending, held or still lowering memory. It may remove a value: one that never took effect.
     pub fn cancel(&mut self, key: &PodKey, expected: Expected, now: Now) -> Result<Uid, Refusal> {
         let pod = self.changeable(key, expected)?;
-        let sizing =
-            if pod.obstacle().is_some() || pod.trial().is_some() { &pod.actuated } else { &pod.allocated };
+        let is_lowering = pod.trial().is_some() || pod.allocated.levels().any(|level| pod.is_lowering(level));
+        let sizing = if pod.obstacle().is_some() || is_lowering { &pod.actuated } else { &pod.allocated };
         validate_sizing(&pod.spec, sizing)
             .map_err(|why| why.within("the resize has partly landed, so resize it instead").within(key))?;
         self.desire(&pod, sizing.clone(), now);

@@ -49,9 +49,9 @@ struct Arguments {
 enum Command {
     /// Lift the memory.high of any trial that a killed daemon left unfinished
     ///
-    /// Give it the daemon's own flags. It is meant for a unit's ExecStopPost=, and refuses while the
-    /// daemon runs.
-    UndoTrials(Flags),
+    /// It is meant for a unit's ExecStopPost=. It finds the cgroup roots by itself, and leaves those
+    /// of running daemons alone.
+    UndoTrials,
     /// The parent of all workloads. The daemon starts it.
     #[command(hide = true)]
     Keeper { state_dir: PathBuf },
@@ -67,9 +67,7 @@ pub fn main() -> ExitCode {
         .init();
     let result = match arguments.command {
         Some(Command::Keeper { state_dir }) => keeper::run(&state_dir),
-        Some(Command::UndoTrials(flags)) => {
-            Config::load(flags).map_err(Box::from).and_then(|config| trials::command(&config))
-        }
+        Some(Command::UndoTrials) => trials::command(),
         None => Config::load(arguments.flags).map_err(Box::from).and_then(|config| run(&config)),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
@@ -126,7 +124,7 @@ async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
     };
     upkeep.stop();
     // For plans that were stuck in the kernel, and could not undo their own.
-    let undone = trials::undo_all(&root, &state_dir);
+    let undone = trials::undo_own(&root, state_dir.path());
     if let Some(failure) = server_failure {
         return Err(failure);
     }

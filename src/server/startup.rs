@@ -38,8 +38,10 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     runtime::raise_descriptor_limit()?;
     let state_dir = Arc::new(StateDir::open(&config.state_dir)?);
     let lock = state_dir.lock_as_daemon()?;
-    // A workload may be stalled by one, so this comes before all that can refuse to start.
-    if let Err(error) = trials::undo_all(config.cgroup_root.as_deref().unwrap_or(mount.point()), &state_dir) {
+    // A workload may be stalled by one, so this does not wait for the store or the root to be in order.
+    if let Err(error) =
+        trials::undo_own(config.cgroup_root.as_deref().unwrap_or(mount.point()), state_dir.path())
+    {
         tracing::error!("{error}");
     }
     // Early, so that a client that starts in the same breath waits for us instead of failing.

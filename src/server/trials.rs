@@ -1,33 +1,38 @@
-//! Undoes the trials that a daemon has left unfinished. It needs no store.
+//! Undoes the trials that a daemon has left unfinished. It needs neither store nor config, since a
+//! fault in one of those may be why no daemon runs.
 
 use std::error::Error;
 use std::path::Path;
 
-use super::config::Config;
 use crate::actuate;
-use crate::cgroup::{self, Mount};
-use crate::runtime::StateDir;
+use crate::cgroup::{self, Dir, Mount};
 
-/// `resizelet undo-trials`.
-pub fn command(config: &Config) -> Result<(), Box<dyn Error>> {
-    let mount = Mount::find()?;
-    if !config.state_dir.exists() {
-        return Err(format!(
-            "there is no state folder {}; name it with --state-dir",
-            config.state_dir.display()
-        )
-        .into());
+/// `resizelet undo-trials`: in each root of this user that no daemon is using.
+pub fn command() -> Result<(), Box<dyn Error>> {
+    let mut result = Ok(());
+    for (root, _) in cgroup::roots_in(Mount::find()?.point()) {
+        match cgroup::lock_if_unused(&root)? {
+            Some(_lock) => result = result.and(undo_below(&root)),
+            None => {
+                tracing::info!(root = %root.path().display(), "its daemon is running, and keeps its trials")
+            }
+        }
     }
-    let state_dir = StateDir::open(&config.state_dir)?;
-    let _lock = state_dir.lock_as_daemon()?;
-    undo_all(config.cgroup_root.as_deref().unwrap_or(mount.point()), &state_dir)
+    result
 }
 
-/// Looks in every root of `state_dir` at or below `top`. The caller must hold the daemon's lock. One
-/// cgroup's failure does not keep the others waiting.
-pub fn undo_all(top: &Path, state_dir: &StateDir) -> Result<(), Box<dyn Error>> {
+/// In the roots of `state_dir` at or below `top`. The caller must hold that folder's lock.
+pub fn undo_own(top: &Path, state_dir: &Path) -> Result<(), Box<dyn Error>> {
+    cgroup::roots_in(top)
+        .iter()
+        .filter(|(_, owner)| owner == state_dir)
+        .try_for_each(|(root, _)| undo_below(root))
+}
+
+/// One cgroup's failure does not keep the others waiting.
+fn undo_below(root: &Dir) -> Result<(), Box<dyn Error>> {
     let mut failure = None;
-    cgroup::visit_owned(top, state_dir.path(), &mut |dir| match actuate::undo_trial(dir) {
+    root.visit_subtree(&mut |dir| match actuate::undo_trial(dir) {
         Ok(true) => tracing::info!(cgroup = %dir.path().display(), "undid an unfinished trial"),
         Ok(false) => {}
         Err(error) => failure = Some(error),

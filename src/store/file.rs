@@ -6,7 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 /// SQLite's log comes first. Left beside a new store, it would be thrown away.
-const SUFFIXES: [&str; 3] = ["-wal", "-shm", ""];
+const SUFFIXES: [&str; 4] = ["-wal", "-shm", "", WATERMARK_SUFFIX];
+pub const WATERMARK_SUFFIX: &str = "-latest";
 
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
@@ -25,6 +26,7 @@ pub fn draft(path: &Path) -> io::Result<PathBuf> {
 }
 
 pub fn publish(draft: &Path, path: &Path) -> io::Result<()> {
+    unless_absent(fs::remove_file(with_suffix(path, WATERMARK_SUFFIX)))?;
     fs::rename(draft, path)?;
     sync_folder(path)
 }

@@ -3,14 +3,17 @@
 mod file;
 #[cfg(test)]
 mod tests;
+mod watermark;
 
 use std::path::{Path, PathBuf};
 
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, OptionalExtension, params};
+use rusqlite::types::FromSql;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 
 use crate::model::{Catalog, Event, Pod, Uid};
+use watermark::Watermark;
 
 /// Step `n` takes a store from format `n` to `n + 1`. Only ever append to this.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
@@ -47,6 +50,7 @@ pub struct Contents {
 pub struct Store {
     connection: Connection,
     path: PathBuf,
+    watermark: Option<Watermark>,
 }
 
 /// Changes that are stored together or not at all.
@@ -96,6 +100,7 @@ impl Store {
             }
         }
 
+        let reached = Watermark::read(path);
         let store = Self::connect(path)?;
         // Closing would fold the log into the file, which must not happen to one that is refused.
         let keep_log =
@@ -115,17 +120,20 @@ impl Store {
             db.pragma_update(None, "synchronous", "FULL").and_then(|()| migrate(db, migrations, found))
         })?;
         let contents = Contents { pods: store.pods()?, events: store.events()?, catalog: store.catalog()? };
+        if store.rows::<Option<i64>>("SELECT max(sequence) FROM events")?.pop().flatten() < reached {
+            return damaged("it lacks the latest changes that were stored in it");
+        }
         // WAL with FULL costs one sync a commit. NORMAL could lose an acknowledged one.
         store.with(|db| {
             db.execute_batch("COMMIT").and_then(|()| db.pragma_update(None, "journal_mode", "WAL"))
         })?;
         keep_log(false)?;
-        Ok((store, contents))
+        Ok((Self { watermark: Some(Watermark::open(path)), ..store }, contents))
     }
 
     fn connect(path: &Path) -> Result<Self, Error> {
         let connection = Connection::open(path).map_err(|cause| classify(path, cause))?;
-        Ok(Self { connection, path: path.to_owned() })
+        Ok(Self { connection, path: path.to_owned(), watermark: None })
     }
 
     fn pods(&self) -> Result<Vec<Pod>, Error> {
@@ -143,8 +151,10 @@ impl Store {
         }
     }
 
+    /// One that is unreadable is left out. It is not worth the pods.
     fn events(&self) -> Result<Vec<Event>, Error> {
-        self.records("SELECT record FROM events ORDER BY sequence")
+        let records: Vec<Vec<u8>> = self.rows("SELECT CAST(record AS BLOB) FROM events ORDER BY sequence")?;
+        Ok(records.iter().filter_map(|record| serde_json::from_slice(record).ok()).collect())
     }
 
     fn catalog(&self) -> Result<Catalog, Error> {
@@ -177,7 +187,11 @@ impl Store {
                 db.execute("INSERT OR REPLACE INTO settings VALUES ('catalog', ?1)", [to_json(catalog)?])?;
             }
             transaction.commit()
-        })
+        })?;
+        if let Some((watermark, latest)) = self.watermark.as_ref().zip(batch.events.last()) {
+            watermark.raise_to(latest.sequence);
+        }
+        Ok(())
     }
 
     pub fn setting(&self, name: &str) -> Result<Option<String>, Error> {
@@ -194,13 +208,26 @@ impl Store {
     }
 
     fn records<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>, Error> {
-        let texts: Vec<String> =
-            self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0))?.collect())?;
+        let texts: Vec<String> = self.rows(query)?;
         let damaged = |cause| Error::Damaged {
             path: self.path.clone(),
             why: format!("a record is unreadable ({cause})"),
         };
         texts.iter().map(|text| serde_json::from_str(text).map_err(damaged)).collect()
+    }
+
+    /// The queries are ours and fit the schema, so one that fails other than in I/O has met damage.
+    fn rows<T: FromSql>(&self, query: &str) -> Result<Vec<T>, Error> {
+        self.with(|db| db.prepare(query)?.query_map([], |row| row.get(0))?.collect()).map_err(|error| {
+            match error {
+                Error::Sqlite { path, cause }
+                    if matches!(cause.sqlite_error_code(), None | Some(ErrorCode::Unknown)) =>
+                {
+                    Error::Damaged { path, why: format!("a record is unreadable ({cause})") }
+                }
+                other => other,
+            }
+        })
     }
 
     fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, Error> {
@@ -220,13 +247,9 @@ fn to_json(record: &impl serde::Serialize) -> rusqlite::Result<String> {
 }
 
 fn classify(path: &Path, cause: rusqlite::Error) -> Error {
-    use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
     match cause.sqlite_error_code() {
-        Some(DatabaseCorrupt | NotADatabase) => {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
             Error::Damaged { path: path.to_owned(), why: cause.to_string() }
-        }
-        None if matches!(cause, rusqlite::Error::InvalidColumnType(..) | rusqlite::Error::Utf8Error(..)) => {
-            Error::Damaged { path: path.to_owned(), why: format!("a record is unreadable ({cause})") }
         }
         _ => Error::Sqlite { path: path.to_owned(), cause },
     }

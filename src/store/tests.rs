@@ -92,7 +92,8 @@ fn a_newer_store_is_refused_untouched() {
 fn a_damaged_store_is_set_aside_as_it_is_and_never_overwritten() {
     let cases = [
         (&spoil("UPDATE pods SET record = '{}'") as &dyn Fn(&Path), "a record is unreadable"),
-        (&spoil("UPDATE events SET record = CAST(x'ff' AS TEXT)"), "a record is unreadable"),
+        (&spoil("UPDATE pods SET record = CAST(x'ff' AS TEXT)"), "a record is unreadable"),
+        (&spoil("ALTER TABLE pods RENAME record TO rec0rd"), "a record is unreadable"),
         (&spoil("UPDATE pods SET record = json_remove(record, '$.containers[0]')"), "lacks a container"),
         (&spoil("PRAGMA user_version = 0"), "no format number"),
         (&edit_bytes(|bytes| bytes.truncate(5000)), "malformed"),
@@ -118,6 +119,34 @@ fn a_damaged_store_is_set_aside_as_it_is_and_never_overwritten() {
         all_aside.push((aside, before));
     }
     assert!(all_aside.iter().all(|(aside, before)| bytes_of(aside) == *before));
+}
+
+#[test]
+fn a_log_that_has_lost_commits_is_damage_and_a_copy_that_is_then_put_back_is_not() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    drop(store_with_sample(&path));
+    let copy = fs::read(&path).unwrap();
+    let (store, Contents { mut events, .. }) = Store::open(&path).unwrap();
+    events[0].sequence = 1000;
+    store.commit(&Batch { events: vec![&events[0]], ..Batch::default() }).unwrap();
+    store.connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).unwrap();
+    drop(store);
+
+    edit_bytes(|log| log[200] ^= 1)(&file::with_suffix(&path, "-wal"));
+    assert!(Store::open(&path).err().unwrap().to_string().contains("lacks the latest changes"));
+    fs::write(&path, copy).unwrap();
+    assert_eq!(Store::open(&path).unwrap().1.pods, sample().0);
+}
+
+#[test]
+fn an_unreadable_event_costs_only_itself() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    drop(store_with_sample(&path));
+    spoil("UPDATE events SET record = CAST(x'ff' AS TEXT) WHERE sequence = 1")(&path);
+    let (contents, (pods, events)) = (Store::open(&path).unwrap().1, sample());
+    assert_eq!((contents.pods, &contents.events[..]), (pods, &events[1..]));
 }
 
 #[test]

@@ -85,7 +85,6 @@ async fn sigkill_loses_no_resize_disturbs_no_process_and_leaves_no_trial() {
         pod.cgroup().wait_for_memory("anon", 36);
         Subject { name, pod, moves_memory, acknowledged: 0, sent: 0 }
     });
-    let undo = node.script.replace("resizelet --config", "resizelet undo-trials --config");
     let (mut random, mut in_trials) = (fastrand::Rng::with_seed(1), 0);
     let mut client = node.client().await;
     for kill in 1..=kills {
@@ -103,7 +102,7 @@ async fn sigkill_loses_no_resize_disturbs_no_process_and_leaves_no_trial() {
         in_trials += u32::from(a.is_on_trial() || b.is_on_trial());
         match random.u8(..5) {
             0 => {
-                shell(&undo);
+                shell("resizelet undo-trials");
                 assert!(!a.is_on_trial() && !b.is_on_trial());
             }
             // The next daemon dies too, while it recovers.

@@ -72,21 +72,19 @@ fn usage_that_swings_is_held() {
 fn every_way_of_stopping_lifts_a_trial() {
     let mut node = Node::start();
     let (db, mut resize) = on_trial(&node);
-    let undo = node.script.replace("resizelet --config", "resizelet undo-trials --config");
+    let undo = "resizelet undo-trials 2>&1";
     let is_on_trial = || db.cgroup().read("memory.high") != "max";
-    assert_mentions(&Daemon::refused(&undo), &["another resizelet"]);
+    assert_mentions(&shell(undo), &["its daemon is running"]);
     assert!(is_on_trial() && node.daemon.stop(SIGTERM).success());
     assert_unharmed(&db);
     resize.wait().unwrap();
 
-    // It finds the root by itself.
-    let undo = format!("resizelet undo-trials --state-dir {} 2>&1", node.file("state").display());
     node.start_again();
     eventually("the trial has begun again", is_on_trial);
     node.daemon.stop(SIGKILL);
-    assert_mentions(&shell(&undo), &["undid an unfinished trial"]);
+    assert_mentions(&shell(undo), &["undid an unfinished trial"]);
     assert_unharmed(&db);
-    assert_eq!(shell(&undo), "");
+    assert!(!shell(undo).contains("undid"));
 
     // The usage no longer fits, so this daemon begins no trial of its own.
     node.start_again();

@@ -59,7 +59,7 @@ async fn a_connection_too_many_is_told_so_and_served_once_another_has_gone() {
     let mut last = clients.pop().unwrap();
     assert_exhausted(
         last.get_node(v1::GetNodeRequest {}).await.unwrap_err(),
-        "3 connections, which is its maxConnections",
+        "connections as maxConnections allows (3)",
     );
     assert_eq!(server.resize("a", "2 =").await.outcome(), Outcome::Applied);
     clients.pop();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::model::{ResizePolicy, Role, TrialFailure, Value};
+use crate::model::{ResizePolicy, Resource, Role, TrialFailure, Value};
 use crate::node::NodePolicy;
 use crate::sim::Workload;
 
@@ -249,6 +249,83 @@ fn a_container_that_restarts_for_the_resize_needs_no_trial() {
     let mut sim = running_as(pod, SWING);
     assert_eq!(seconds_for(&mut sim, "= 100Mi"), (Applied, 0));
     assert_eq!(sim.history[1..], ["stop p/c0", "start p/c0"]);
+}
+
+#[test]
+fn a_hold_outlasts_its_containers_run() {
+    let interruptions: [fn(&mut Sim); 4] = [
+        |sim| drop(sim.ask("p", "2 =")),
+        |sim| sim.end_run(&sim.pod("p"), 0, 1),
+        |sim| {
+            sim.end_run(&sim.pod("p"), 0, 1);
+            sim.wait_for(SECOND / 10);
+            sim.end_run(&sim.pod("p"), 0, 1);
+        },
+        |sim| {
+            sim.save();
+            sim.cut_power();
+        },
+    ];
+    for (number, interrupt) in interruptions.into_iter().enumerate() {
+        let mut pod = flexible("p", "1 1Gi");
+        pod.spec.containers[0].resize_policy.cpu = ResizePolicy::RestartContainer;
+        let mut sim = running_as(pod, Workload::Steady);
+        holds(sim.resize("p", "= 200Mi"));
+        interrupt(&mut sim);
+        let runs = sim.pod("p").containers[0].runs;
+        while sim.pod("p").containers[0].runs == runs {
+            sim.wait_for(SECOND / 10);
+        }
+        sim.kernel.state().want("p/c0", 300 * MI);
+        sim.wait(20);
+        holds(sim.outcome("p"));
+        assert_eq!(
+            (sim.file("p/c0", MemoryMax), sim.kernel.state().outgrown.len()),
+            (mi(1024), 0),
+            "{number}"
+        );
+    }
+}
+
+#[test]
+fn no_container_is_down_for_the_trial_of_another() {
+    for (resource, size) in
+        [(Resource::Cpu, "2 ="), (Resource::Memory, "= 50Mi"), (Resource::Memory, "= 200Mi")]
+    {
+        for (on_trial, other) in [(0, 1), (1, 0)] {
+            let mut pod = definition("p", &["1 100Mi"; 2]).flexible();
+            pod.sizing.containers[on_trial] = resources("1 1Gi");
+            pod.spec.containers[other].resize_policy[resource] = ResizePolicy::RestartContainer;
+            let mut sim = Sim::with_policy(with_trials());
+            sim.create(pod);
+            begin_trial(&mut sim, &format!("p/c{on_trial}"), "= 512Mi");
+            begin_trial(&mut sim, &format!("p/c{other}"), size);
+            assert!(sim.pod("p").is_ready(), "{size}");
+            sim.settle();
+            assert_eq!((sim.outcome("p"), sim.pod("p").containers[other].runs), (Applied, 2), "{size}");
+        }
+    }
+}
+
+#[test]
+fn cancel_takes_back_a_decrease_that_is_still_reclaiming() {
+    let mut sim = running(Workload::Steady);
+    sim.kernel.state().cgroup("p/c0").cache = 700 * MI;
+    sim.kernel.state().cgroup("p/c0").reclaim_step = Some(4 * MI);
+    sim.ask("p", "= 512Mi").unwrap();
+    sim.wait(1);
+    sim.node.cancel(&key("p"), Default::default(), sim.now).unwrap();
+    sim.wait(60);
+    assert_eq!((sim.outcome("p"), sim.file("p/c0", MemoryMax)), (Applied, mi(1024)));
+}
+
+#[test]
+fn a_limit_that_someone_lowered_is_put_back_during_a_hold() {
+    let mut sim = running_as(definition("p", &["- 1Gi", "- 100Mi"]).flexible(), Workload::Steady);
+    holds(sim.resize("p/c0", "= 200Mi"));
+    sim.tamper("p/c1", MemoryMax, Value::Number(8 * MI));
+    sim.wait(10);
+    assert_eq!((holds(sim.outcome("p")).len(), sim.file("p/c1", MemoryMax)), (1, mi(100)));
 }
 
 #[test]
