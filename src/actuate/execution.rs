@@ -12,7 +12,7 @@ use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Write};
 pub enum Step {
     /// Take the next step after this long.
     Pause(Duration),
-    /// A trial has begun or passed. Take the next step at once.
+    /// A decrease that takes time has moved on. Take the next step at once.
     Progress(PlanProgress),
     Finished(PlanReport),
 }
@@ -26,6 +26,8 @@ pub struct Execution {
     /// The writes to come. `None` before the first step.
     writes: Option<VecDeque<Write>>,
     lowering: Option<(Write, Lowering)>,
+    /// The node has been told that `lowering` takes time.
+    announced: bool,
     /// The limits that have passed a trial. The same cgroup needs none for a higher one.
     passed: Vec<Write>,
     /// How it will end, unless it fails or is cancelled.
@@ -42,6 +44,7 @@ impl Execution {
             actual,
             writes: None,
             lowering: None,
+            announced: false,
             passed: Vec::new(),
             end: PlanEnd::Done,
         }
@@ -74,6 +77,10 @@ impl Execution {
         let overtakes = |write: &Write| self.lowering.is_none() || write.file.resource() == Resource::Cpu;
         match writes.iter().position(overtakes).and_then(|index| writes.remove(index)) {
             Some(write) => self.begin(write, now).map(Some),
+            None if self.lowering.is_some() && !self.announced => {
+                self.announced = true;
+                Ok(Some(self.progress(None)))
+            }
             None if self.lowering.is_some() => self.lower(now).map(Some),
             None => self.set_oom_scores().map(|()| None),
         }
@@ -147,26 +154,32 @@ impl Execution {
     fn lower(&mut self, now: Instant) -> Result<Step, Error> {
         let Some((write, lowering)) = &mut self.lowering else { return Ok(Step::Pause(Duration::ZERO)) };
         let (write, limit) = (*write, lowering.limit());
-        let trial = match lowering.step(&*self.cgroups[write.level], now)? {
+        match lowering.step(&*self.cgroups[write.level], now)? {
             Stage::Pause(pause) => return Ok(Step::Pause(pause)),
-            Stage::TrialBegan => Some((write.level, limit)),
+            Stage::TrialBegan => return Ok(self.progress(Some((write.level, limit)))),
             Stage::Written { after_trial } => {
-                self.lowering = None;
                 self.actual[write.level][write.file] = write.to;
-                if !after_trial {
-                    return Ok(Step::Pause(Duration::ZERO));
-                }
-                self.passed.push(write);
-                None
+                self.passed.extend(after_trial.then_some(write));
             }
             Stage::Held(blockage) => {
-                self.lowering = None;
                 let holds = vec![hold(&self.spec, &write, limit, blockage)];
                 self.hold_memory(PlanEnd::Blocked(Obstacle::Held(holds)));
-                return Ok(Step::Pause(Duration::ZERO));
             }
-        };
-        Ok(Step::Progress(PlanProgress { actual: self.actual.clone(), trial }))
+        }
+        self.lowering = None;
+        Ok(if std::mem::take(&mut self.announced) {
+            self.progress(None)
+        } else {
+            Step::Pause(Duration::ZERO)
+        })
+    }
+
+    fn progress(&self, trial: Option<(Level, u64)>) -> Step {
+        Step::Progress(PlanProgress {
+            actual: self.actual.clone(),
+            is_lowering: self.lowering.is_some(),
+            trial,
+        })
     }
 
     fn set_oom_scores(&self) -> Result<(), Error> {

@@ -7,6 +7,7 @@
 
 mod admission;
 mod catalog;
+mod converge;
 mod cooldown;
 mod drift;
 mod ending;
@@ -21,7 +22,6 @@ mod reconcile;
 mod requests;
 mod runs;
 mod stall;
-mod terms;
 mod timers;
 mod values;
 mod work;
@@ -183,9 +183,9 @@ impl Node {
         values::oom_score_adj(&self.policy, pod, &pod.actuated, container)
     }
 
-    /// Whether no action is under way, leaving aside trials, which take their time.
+    /// Whether no action is under way, leaving aside memory decreases, which take their time.
     pub fn is_idle(&self) -> bool {
-        self.work.values().all(|work| work.is_idle() || work.is_on_trial())
+        self.work.values().all(|work| work.is_idle() || work.is_lowering())
     }
 
     /// When [`Node::decide`] must be called again at the latest.

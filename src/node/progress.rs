@@ -14,6 +14,8 @@ use crate::model::{
 pub struct PlanProgress {
     /// As in [`PlanReport`]. A trial's own `memory.high` does not show.
     pub actual: PodValues,
+    /// It is reclaiming, or has a trial. Its CPU writes are done by then.
+    pub is_lowering: bool,
     /// The cgroup that is on trial now, and the limit.
     pub trial: Option<(Level, u64)>,
 }
@@ -38,12 +40,12 @@ impl Node {
     pub(super) fn handle_progress(
         &mut self,
         uid: Uid,
-        PlanProgress { actual, trial }: PlanProgress,
+        PlanProgress { actual, is_lowering, trial }: PlanProgress,
         now: Now,
     ) {
         let Some((pod, work)) = self.pod_and_work(uid) else { return };
         let Some(Job::Applying(job)) = &mut work.job else { return };
-        job.on_trial = trial.is_some();
+        job.is_lowering = is_lowering;
         let job = job.clone();
         let trial = trial.filter(|_| !job.cancelled).map(|(level, limit)| TrialUnderWay {
             container: pod.spec.container_name(level).map(str::to_owned),

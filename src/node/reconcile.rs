@@ -4,14 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ledger::Save;
-use super::plan::{ordered_writes, writes_while_held};
-use super::terms::{awaits_next_run, trial_terms};
 use super::values::{oom_score_adj, pod_values};
-use super::work::{Applying, Job, Step};
-use super::{Node, Now, Plan, TierValues, TrialTerms, Write};
-use crate::model::{
-    ContainerState, EventReason, Exit, File, Level, Obstacle, Pod, PodValues, Resource, Role, Run, Uid,
-};
+use super::work::Step;
+use super::{Node, Now, Plan, TierValues};
+use crate::model::{ContainerState, EventReason, Exit, File, Level, Obstacle, Pod, Resource, Role, Run, Uid};
 
 /// Something for the node's owner to carry out. The [`Fact`](super::Fact) that each task names
 /// must come back.
@@ -149,74 +145,6 @@ impl Node {
         Some(Task::Stop { container, grace })
     }
 
-    fn converge_files(&mut self, uid: Uid, now: Now) -> Option<Task> {
-        let policy = self.policy;
-        let (pod, work) = self.pod_and_work(uid)?;
-        let target = pod_values(&policy, &pod, &pod.allocated);
-        let window = policy.trial_window(&pod);
-        match &mut work.job {
-            Some(Job::Applying(job)) => {
-                let outdated = job.sizing != pod.allocated
-                    || job.target != target
-                    || job.window != window
-                    || (job.on_trial && awaits_next_run(&pod, window));
-                return (outdated && !std::mem::replace(&mut job.cancelled, true))
-                    .then_some(Task::CancelPlan);
-            }
-            Some(_) => return None,
-            None => {}
-        }
-        if work.audit_at.take_if(|at| *at <= now.steady).is_some() && work.actual.is_some() {
-            work.job = Some(Job::Preparing);
-            return Some(Task::Prepare);
-        }
-        if work.is_stopping() || !work.may_try(now.steady) {
-            return None;
-        }
-        let Some(actual) = work.actual.clone() else {
-            work.job = Some(Job::Preparing);
-            return Some(Task::Prepare);
-        };
-        if actual == target
-            && pod.actuated == pod.allocated
-            && pod.charged == pod.allocated.requests(&pod.spec)
-            && pod.obstacle().is_none()
-        {
-            return None;
-        }
-        let job = Applying {
-            sizing: pod.allocated.clone(),
-            target: target.clone(),
-            window,
-            on_trial: false,
-            cancelled: false,
-        };
-        work.job = Some(Job::Applying(Box::new(job)));
-        let mut trial = trial_terms(&pod, window, now);
-        trial.barred |= !window.is_zero() && work.cooldown.bars_trial(pod.holds(), now.steady);
-        Some(Task::Apply(Box::new(Plan { trial, ..self.plan(&pod, actual, &target) })))
-    }
-
-    pub(super) fn plan(&self, pod: &Pod, from: PodValues, target: &PodValues) -> Plan {
-        let score = |sizing, index| oom_score_adj(&self.policy, pod, sizing, index);
-        let oom_scores = (0..pod.containers.len())
-            .map(|index| (index, score(&pod.allocated, index)))
-            .filter(|&(index, new)| new != score(&pod.actuated, index))
-            .collect();
-        let is_stopped = |&index: &usize| {
-            pod.containers[index].state == ContainerState::Waiting && pod.started_at.is_some()
-        };
-        let stopped: Vec<Level> =
-            (0..pod.containers.len()).filter(is_stopped).map(Level::Container).collect();
-        let writes = ordered_writes(&from, target, &stopped);
-        let while_held = if writes.iter().any(Write::lowers_memory_cap) {
-            writes_while_held(&from, target, &pod_values(&self.policy, pod, &pod.actuated), &stopped)
-        } else {
-            Vec::new()
-        };
-        Plan { writes, while_held, from, oom_scores, trial: TrialTerms::default() }
-    }
-
     fn start_containers(&mut self, uid: Uid, now: Now) -> Vec<Task> {
         let policy = self.policy;
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
@@ -227,13 +155,13 @@ impl Node {
                 && work.containers[index].start_at.is_none_or(|at| at <= now.steady)
         };
         let mut due: Vec<usize> = (0..pod.containers.len()).filter(|&index| is_due(index)).collect();
-        // A trial can be long. Only a container that still lacks what it was stopped for waits.
+        // Reclaim and trials can be long. Only a container that still lacks what it was stopped for waits.
         let has_its_values = |index: usize| {
             !pod.spec.containers[index]
                 .restarts_between(&pod.actuated.containers[index], &pod.allocated.containers[index])
         };
         due.retain(|&index| work.job.is_none() || !pod.containers[index].restarting || has_its_values(index));
-        let may_start = (work.job.is_none() || work.is_on_trial()) && !work.is_stopping();
+        let may_start = (work.job.is_none() || work.is_lowering()) && !work.is_stopping();
         let Some(actual) = work.actual.as_ref().filter(|_| may_start) else { return Vec::new() };
         if due.is_empty() {
             if pod.started_at.is_none() && !work.is_starting() {

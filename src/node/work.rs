@@ -45,7 +45,8 @@ pub struct Applying {
     pub sizing: Sizing,
     pub target: PodValues,
     pub window: Duration,
-    pub on_trial: bool,
+    /// It is at a memory decrease that takes time.
+    pub is_lowering: bool,
     pub cancelled: bool,
 }
 
@@ -88,8 +89,8 @@ impl Work {
         self.job.is_none() && self.containers.iter().all(|container| container.step == Step::Idle)
     }
 
-    pub fn is_on_trial(&self) -> bool {
-        matches!(&self.job, Some(Job::Applying(job)) if job.on_trial)
+    pub fn is_lowering(&self) -> bool {
+        matches!(&self.job, Some(Job::Applying(job)) if job.is_lowering)
     }
 
     pub fn is_starting(&self) -> bool {

@@ -308,12 +308,15 @@ fn no_container_is_down_for_the_trial_of_another() {
 }
 
 #[test]
-fn cancel_takes_back_a_decrease_that_is_still_reclaiming() {
-    let mut sim = running(Workload::Steady);
+fn a_long_reclaim_keeps_no_container_down_and_can_be_cancelled() {
+    let mut sim = running_as(definition("p", &["- 1Gi", "- 100Mi"]).flexible(), Workload::Steady);
     sim.kernel.state().cgroup("p/c0").cache = 700 * MI;
     sim.kernel.state().cgroup("p/c0").reclaim_step = Some(4 * MI);
-    sim.ask("p", "= 512Mi").unwrap();
+    sim.ask("p/c0", "= 512Mi").unwrap();
     sim.wait(1);
+    sim.end_run(&sim.pod("p"), 1, 1);
+    sim.wait(1);
+    assert!(sim.pod("p").is_ready() && sim.pod("p").trial().is_none());
     sim.node.cancel(&key("p"), Default::default(), sim.now).unwrap();
     sim.wait(60);
     assert_eq!((sim.outcome("p"), sim.file("p/c0", MemoryMax)), (Applied, mi(1024)));
