@@ -65,6 +65,10 @@ pub enum Value {
 }
 
 impl Value {
+    pub fn lies_between(self, one: Self, other: Self) -> bool {
+        (one.min(other)..=one.max(other)).contains(&self)
+    }
+
     pub const fn number(self) -> Option<u64> {
         match self {
             Self::Number(number) => Some(number),

@@ -106,7 +106,7 @@ pub fn writes_while_held(
     let caps = from.levels().flat_map(|level| [File::MemoryMax, File::MemoryHigh].map(|file| (level, file)));
     caps.filter_map(|(level, file)| {
         let [from, to, in_force] = [from, to, in_force].map(|values| values[level][file]);
-        if file == File::MemoryMax && stopped.contains(&level) && from > in_force && from != to {
+        if file == File::MemoryMax && stopped.contains(&level) && !from.lies_between(in_force, to) {
             Some(Write { level, file, from, to: in_force })
         } else {
             (from < to && to <= in_force && (file, to) != (File::MemoryHigh, Value::Max)).then_some(Write {

@@ -169,10 +169,12 @@ impl Node {
             }
             return Vec::new();
         }
-        // After a failed plan a cgroup may lack its limits, and nothing may start in it.
+        // After a failed plan a cgroup may lack its limits, and nothing may start in it. A value in
+        // between is that of a resize which landed just before a crash.
         let admitted = [&pod.actuated, &pod.allocated].map(|sizing| pod_values(&policy, &pod, sizing));
         let is_limited = |index: usize, file| {
-            admitted.iter().any(|values| values.containers[index][file] == actual.containers[index][file])
+            let [one, other] = admitted.each_ref().map(|values| values.containers[index][file]);
+            actual.containers[index][file].lies_between(one, other)
         };
         due.retain(|&index| is_limited(index, File::CpuMax) && is_limited(index, File::MemoryMax));
 

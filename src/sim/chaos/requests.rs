@@ -13,7 +13,7 @@ const TIGHT_SIZES: [&str; 9] =
     ["1 =", "2 =", "9 =", "= 100Mi", "= 200Mi", "= 400Mi", "= 900Mi", "500m 200Mi", "2 100Mi"];
 const LOOSE_SIZES: [&str; 5] = ["3/- =", "= 100Mi/900Mi", "= 100Mi/250Mi", "= 50Mi/-", "- -"];
 /// The one pod that gets them, and pod-level limits.
-pub const LOOSE_POD: &str = "c";
+const LOOSE_POD: &str = "c";
 
 impl Chaos {
     /// As in the daemon, a request is acknowledged once it is stored, and is undone if it cannot be.

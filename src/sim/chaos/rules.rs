@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::WINDOW;
-use super::requests::LOOSE_POD;
 use crate::model::fixtures::key;
 use crate::model::{ContainerState, File, Level, Outcome, Pod, Resource, Sizing, Uid, Value};
 use crate::node::Fact;
@@ -127,13 +126,18 @@ impl Rules {
     }
 
     /// Admission never hands out more than allocatable, and room is not free while a file has it.
+    /// The files show that for a pod whose limits have always been its requests.
     fn check_room(&self, sim: &Sim) -> Result<(), Broken> {
         let kernel = sim.kernel.state();
         for (resource, file, scale) in
             [(Resource::Cpu, File::CpuMax, 100), (Resource::Memory, File::MemoryMax, 1)]
         {
             let taken = sim.node.pods().filter(|pod| pod.finished_at.is_none()).map(|pod| {
-                let shows_room = pod.key.name != LOOSE_POD && !self.disturbed.contains(&pod.uid);
+                let is_tight = |sizing: &Sizing| {
+                    sizing.limit(&pod.spec, resource) == Some(sizing.requests(&pod.spec)[resource])
+                };
+                let shows_room = self.allocations[&pod.uid].iter().all(|(sizing, _)| is_tight(sizing))
+                    && !self.disturbed.contains(&pod.uid);
                 let cgroup = kernel.cgroups.get(&pod.key.name).filter(|_| shows_room);
                 let in_force = cgroup.and_then(|cgroup| cgroup.values[file].number()).unwrap_or(0) / scale;
                 in_force.max(pod.allocated.requests(&pod.spec)[resource])

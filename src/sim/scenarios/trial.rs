@@ -288,6 +288,17 @@ fn a_hold_outlasts_its_containers_run() {
 }
 
 #[test]
+fn a_held_container_starts_again_under_a_limit_that_landed_just_before_a_crash() {
+    let mut sim = running(Workload::Steady);
+    holds(sim.resize("p", "= 200Mi"));
+    sim.kernel.state().set("p/c0", MemoryMax, Value::Number(512 * MI));
+    sim.restart(with_trials());
+    sim.end_run(&sim.pod("p"), 0, 1);
+    sim.wait(1);
+    assert!(sim.pod("p").is_ready());
+}
+
+#[test]
 fn no_container_is_down_for_the_trial_of_another() {
     for (resource, size) in
         [(Resource::Cpu, "2 ="), (Resource::Memory, "= 50Mi"), (Resource::Memory, "= 200Mi")]
