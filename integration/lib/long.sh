@@ -15,7 +15,7 @@ break_rule() {
   step "Breaking \"$1\" in $2"
   sed "$3" "$2" >"$copy/$2"
   ! cmp --quiet "$2" "$copy/$2" || die "$3 no longer changes $2"
-  said=$(RESIZELET_SEEDS=0..3000 cargo test --locked --quiet --manifest-path "$copy/Cargo.toml" --lib -- --exact "$SIMULATOR" 2>&1) &&
+  said=$(RESIZELET_SEEDS=0..3000 cargo test --quiet --manifest-path "$copy/Cargo.toml" --lib -- --exact "$SIMULATOR" 2>&1) &&
     die "the simulator did not notice"
   grep -m 1 -o "RESIZELET_SEEDS=.* breaks a rule: $1.\{0,100\}" <<<"$said" || die "it failed in another way: $said"
   cp "$2" "$copy/$2"
@@ -28,6 +28,8 @@ break_each_rule() {
   local copy=$CARGO_TARGET_DIR/broken
   rm -rf "$copy" && mkdir -p "$copy"
   cp -r Cargo.* build.rs benches examples integration proto src tests "$copy"
+  # With the same version, Cargo would later take the broken build for that of the real source.
+  sed --in-place 's/^version = ".*"/version = "0.0.0-broken"/' "$copy/Cargo.toml"
   # Frees a pod's room as soon as less is allocated.
   break_rule room src/node/admission.rs 's/pod.charged\[resource\].max(requests\[resource\])/requests[resource]/'
   # Acts on an allocation before it is stored.
