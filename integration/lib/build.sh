@@ -20,7 +20,7 @@ check_source() {
   need_component clippy clippy
   step "Checking format and lints"
   cargo fmt --check
-  rustfmt --check integration/fuzz/main.rs
+  rustfmt --check --edition 2024 integration/fuzz/main.rs
   shellcheck --external-sources .ci/run integration/{run,demo,bench,sandbox,power-cut} integration/{lib,shrink}/*.sh integration/shrink/bench
   cargo clippy --locked --all-targets -- -D warnings
   cargo clippy --locked --test integration -- -D warnings
