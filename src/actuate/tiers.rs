@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::{Error, write_and_read_back};
-use crate::cgroup::Cgroup;
+use crate::cgroup::{self, Cgroup};
 use crate::model::{File, FileValues};
 use crate::node::TierValues;
 
@@ -13,14 +13,20 @@ const FILES: [File; 3] = [File::CpuWeight, File::MemoryMin, File::MemoryLow];
 /// Any worker may bring the tiers up to date. Each writes the newest target, so sums from two pods
 /// cannot land in the wrong order.
 pub struct Tiers {
-    cgroups: [Box<dyn Cgroup>; 3],
+    open: Box<dyn Fn() -> Result<TierCgroups, cgroup::Error> + Send + Sync>,
     target: Mutex<Option<TierValues>>,
-    written: Mutex<Option<[FileValues; 3]>>,
+    /// The cgroups, and what was last written to them.
+    written: Mutex<Option<(TierCgroups, [FileValues; 3])>>,
 }
 
+/// The root, the Burstable tier and the BestEffort tier.
+type TierCgroups = [Box<dyn Cgroup>; 3];
+
 impl Tiers {
-    pub fn new(root: Box<dyn Cgroup>, burstable: Box<dyn Cgroup>, best_effort: Box<dyn Cgroup>) -> Self {
-        Self { cgroups: [root, burstable, best_effort], target: Mutex::new(None), written: Mutex::new(None) }
+    /// `open` must make a tier that is missing: systemd removes empty cgroups when a unit's main
+    /// process ends.
+    pub fn new(open: impl Fn() -> Result<TierCgroups, cgroup::Error> + Send + Sync + 'static) -> Self {
+        Self { open: Box::new(open), target: Mutex::new(None), written: Mutex::new(None) }
     }
 
     /// Sets the target, and says whether it is a new one. Never waits for the kernel.
@@ -43,20 +49,40 @@ impl Tiers {
             return Ok(false);
         };
         let target = [target.root, target.burstable, target.best_effort];
-        // Taken, so that after a failure the files are read afresh.
-        let known = written.take();
-        let mut drifted = false;
-        for (tier, cgroup) in self.cgroups.iter().enumerate() {
-            for file in FILES {
-                let known = known.map(|known| known[tier][file]);
-                let present = known.filter(|_| trusts_files).map_or_else(|| cgroup.read(file), Ok)?;
-                drifted |= known.is_some_and(|known| known != present);
-                if present != target[tier][file] {
-                    write_and_read_back(&**cgroup, file, target[tier][file])?;
-                }
+        // Taken, so that after a failure the cgroups are opened and read afresh.
+        let earlier = written.take();
+        let had_earlier = earlier.is_some();
+        let with_earlier = earlier.and_then(|(cgroups, known)| {
+            let drifted = write_files(&cgroups, &target, Some(&known).filter(|_| trusts_files)).ok()?;
+            Some((cgroups, drifted && known == target))
+        });
+        let (cgroups, drifted) = match with_earlier {
+            Some(result) => result,
+            None => {
+                let cgroups = (self.open)()?;
+                write_files(&cgroups, &target, None)?;
+                (cgroups, had_earlier)
             }
-        }
-        *written = Some(target);
+        };
+        *written = Some((cgroups, target));
         Ok(drifted)
     }
+}
+
+/// Says whether it wrote any.
+fn write_files(
+    cgroups: &TierCgroups,
+    target: &[FileValues; 3],
+    known: Option<&[FileValues; 3]>,
+) -> Result<bool, Error> {
+    let mut wrote = false;
+    for (tier, cgroup) in cgroups.iter().enumerate() {
+        for file in FILES {
+            if known.map_or_else(|| cgroup.read(file), |known| Ok(known[tier][file]))? != target[tier][file] {
+                write_and_read_back(&**cgroup, file, target[tier][file])?;
+                wrote = true;
+            }
+        }
+    }
+    Ok(wrote)
 }

@@ -164,9 +164,9 @@ impl Root {
         self.dir.is_populated().is_err_and(|error| error.is_absent())
     }
 
-    /// The root, the Burstable tier and the BestEffort tier.
+    /// The root, the Burstable tier and the BestEffort tier, which are made if they are missing.
     pub fn tiers(&self) -> Result<[Dir; 3], Error> {
-        Ok([Dir::open(self.path())?, self.dir.child(BURSTABLE)?, self.dir.child(BEST_EFFORT)?])
+        Ok([Dir::open(self.path())?, self.dir.ensure_child(BURSTABLE)?, self.dir.ensure_child(BEST_EFFORT)?])
     }
 
     /// Every pod cgroup that exists.

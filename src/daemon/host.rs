@@ -37,7 +37,7 @@ pub trait Host: Send + Sync {
 }
 
 pub struct LinuxHost {
-    root: Root,
+    root: Arc<Root>,
     tiers: Tiers,
     state_dir: Arc<StateDir>,
     keeper: Arc<Link>,
@@ -53,9 +53,11 @@ impl LinuxHost {
         keeper: Arc<Link>,
         edits: Option<Arc<EditWatch>>,
         may_swap: bool,
-    ) -> Result<Self, cgroup::Error> {
-        let [top, burstable, best_effort] = root.tiers()?.map(boxed);
-        Ok(Self { root, tiers: Tiers::new(top, burstable, best_effort), state_dir, keeper, edits, may_swap })
+    ) -> Self {
+        let root = Arc::new(root);
+        let for_tiers = Arc::clone(&root);
+        let tiers = Tiers::new(move || Ok(for_tiers.tiers()?.map(boxed)));
+        Self { root, tiers, state_dir, keeper, edits, may_swap }
     }
 
     fn open_container(&self, pod: &Pod, index: usize) -> Result<Dir, cgroup::Error> {

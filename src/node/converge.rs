@@ -19,7 +19,7 @@ impl Node {
                 let outdated = job.sizing != pod.allocated
                     || job.target != target
                     || job.window != window
-                    || (job.is_lowering && awaits_next_run(&pod, window));
+                    || (job.is_lowering && !job.barred && awaits_next_run(&pod, window));
                 return (outdated && !std::mem::replace(&mut job.cancelled, true))
                     .then_some(Task::CancelPlan);
             }
@@ -44,16 +44,16 @@ impl Node {
         {
             return None;
         }
-        let job = Applying {
+        let mut trial = trial_terms(&pod, window, now);
+        trial.barred |= !window.is_zero() && work.cooldown.bars_trial(pod.holds(), now.steady);
+        work.job = Some(Job::Applying(Box::new(Applying {
             sizing: pod.allocated.clone(),
             target: target.clone(),
             window,
+            barred: trial.barred,
             is_lowering: false,
             cancelled: false,
-        };
-        work.job = Some(Job::Applying(Box::new(job)));
-        let mut trial = trial_terms(&pod, window, now);
-        trial.barred |= !window.is_zero() && work.cooldown.bars_trial(pod.holds(), now.steady);
+        })));
         Some(Task::Apply(Box::new(Plan { trial, ..self.plan(&pod, actual, &target) })))
     }
 

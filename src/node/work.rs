@@ -45,6 +45,8 @@ pub struct Applying {
     pub sizing: Sizing,
     pub target: PodValues,
     pub window: Duration,
+    /// It leaves the held decreases alone.
+    pub barred: bool,
     /// It is at a memory decrease that takes time.
     pub is_lowering: bool,
     pub cancelled: bool,

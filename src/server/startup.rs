@@ -66,7 +66,7 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
         keeper,
         watch_for_edits(handle.clone()),
         config.may_swap,
-    )?);
+    ));
     if policy.tiered_reservation {
         for warning in
             [Protection::Min, Protection::Low].into_iter().flat_map(|protection| host.warnings(protection))

@@ -201,9 +201,8 @@ impl Kernel {
     }
 
     pub fn tiers(&self) -> Tiers {
-        let [root, burstable, best_effort] =
-            ["/root", "/burstable", "/besteffort"].map(|name| self.open(name));
-        Tiers::new(root, burstable, best_effort)
+        let kernel = self.clone();
+        Tiers::new(move || Ok(["/root", "/burstable", "/besteffort"].map(|name| kernel.open(name))))
     }
 }
 

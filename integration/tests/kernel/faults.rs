@@ -132,3 +132,14 @@ fn a_restart_with_less_allocatable_is_reported_and_evicts_nobody() {
     node.ok("resize b --cpu 1");
     assert!(pods.iter().all(|pod| is_alive(pod.pid())));
 }
+
+#[test]
+fn a_removed_tier_is_made_again() {
+    let node = Node::start();
+    node.run("first --cpu 1 -- sleep infinity");
+    node.ok("delete pod first");
+    let tiers = ["burstable", "besteffort"].map(|name| node.root.child(name));
+    while_paused(node.daemon.pid(), || tiers.iter().for_each(|tier| fs::remove_dir(&tier.0).unwrap()));
+    node.run("web --cpu 2 -- sleep infinity");
+    assert_eq!(tiers.map(|tier| tier.read("cpu.weight")), ["79", "1"]);
+}

@@ -299,6 +299,18 @@ fn a_held_container_starts_again_under_a_limit_that_landed_just_before_a_crash()
 }
 
 #[test]
+fn a_held_container_gets_back_a_limit_that_someone_removed_and_starts_again() {
+    let mut sim = running(Workload::Steady);
+    holds(sim.resize("p", "= 200Mi"));
+    sim.kernel.state().set("p/c0", MemoryMax, Value::Max);
+    sim.kernel.state().cgroup("p/c0").cache = 1500 * MI;
+    sim.restart(with_trials());
+    sim.end_run(&sim.pod("p"), 0, 1);
+    sim.wait(1);
+    assert_eq!((sim.pod("p").is_ready(), sim.file("p/c0", MemoryMax)), (true, mi(1024)));
+}
+
+#[test]
 fn no_container_is_down_for_the_trial_of_another() {
     for (resource, size) in
         [(Resource::Cpu, "2 ="), (Resource::Memory, "= 50Mi"), (Resource::Memory, "= 200Mi")]
