@@ -62,7 +62,10 @@ pack_job() {
   mkdir "$job"
   cp -r "${here:?}" "$job/integration"
   cp -r "${programs:?}" "$job/programs"
-  echo 'status=0' >"$job/main"
+  # The kernel patches its scheduler whenever the first CPU quota comes or the last one goes, and an
+  # emulated CPU that runs that code meanwhile can panic. With one lasting quota it happens only once.
+  echo 'systemd-run --quiet --service-type=exec --property=CPUQuota=50% sleep infinity' >"$job/main"
+  echo 'status=0' >>"$job/main"
   for command; do
     # shellcheck disable=SC2016 # The guest expands it.
     printf '/job/integration/run --programs /job/programs %s || status=$?\n' "$command" >>"$job/main"
