@@ -8,10 +8,13 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let descriptors = protox::compile(["resizelet/v1/service.proto"], ["proto"])?;
-    // For gRPC reflection. `compile_fds` does not write them itself.
+    let protos = ["resizelet/v1/service.proto", "resizelet/scheduler/v1/scheduler.proto"];
+    let descriptors = protox::compile(protos, ["proto"])?;
+    // For gRPC reflection, which lists every service that it is given. `compile_fds` writes none.
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("descriptors.bin"), descriptors.encode_to_vec())?;
+    for (proto, file) in protos.into_iter().zip(["descriptors.bin", "scheduler-descriptors.bin"]) {
+        fs::write(out.join(file), protox::compile([proto], ["proto"])?.encode_to_vec())?;
+    }
     tonic_prost_build::configure().btree_map(".").build_transport(false).compile_fds(descriptors)?;
     Ok(())
 }

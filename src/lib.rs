@@ -1,6 +1,6 @@
 //! resizelet changes the CPU and memory of running Linux workloads without restarting them.
 //!
-//! The crate is its two programs and [`v1`], the generated gRPC client. `docs/architecture.md`
+//! The crate is its programs and [`v1`], the generated gRPC client. `docs/architecture.md`
 //! follows a request through the private modules.
 
 mod actuate;
@@ -15,14 +15,17 @@ mod model;
 mod node;
 mod paths;
 mod runtime;
+mod scheduler;
 mod server;
+mod service_process;
 #[cfg(test)]
 mod sim;
 mod store;
+mod transport;
 mod wire;
 
 #[doc(hidden)]
-pub use {cli::main as resizectl_main, server::main as resizelet_main};
+pub use {cli::main as resizectl_main, scheduler::main as scheduler_main, server::main as resizelet_main};
 
 /// The `resizelet.v1` API, generated from `proto/resizelet/v1`.
 ///
@@ -30,4 +33,9 @@ pub use {cli::main as resizectl_main, server::main as resizelet_main};
 #[allow(clippy::all, clippy::pedantic, reason = "generated")]
 pub mod v1 {
     tonic::include_proto!("resizelet.v1");
+}
+
+#[allow(clippy::all, clippy::pedantic, reason = "generated")]
+mod scheduler_v1 {
+    tonic::include_proto!("resizelet.scheduler.v1");
 }

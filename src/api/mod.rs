@@ -8,7 +8,6 @@ mod logs;
 mod pods;
 mod present;
 mod service;
-mod socket;
 mod watch;
 
 #[cfg(test)]
@@ -23,12 +22,12 @@ use tonic::transport::Server;
 use tonic_reflection::server::Builder as Reflection;
 
 use crate::daemon::{Handle, Host};
+use crate::transport::Socket;
 use crate::v1::resizelet_service_server::ResizeletServiceServer;
 use limits::Seats;
 use service::Service;
 
 pub use limits::Limits;
-pub use socket::Socket;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use crate::cgroup::{container_path, pod_path};
 use crate::model::{
-    Bound, ContainerState, CpuStat, Difference, Event, Exit, Hold, MemoryUsage, Misfit, Obstacle, Outcome,
-    Phase, Pod, PodKey, QosClass, Role, TrialFailure, Uid,
+    Bound, ContainerState, CpuStat, Difference, Event, Exit, HindranceKind, Hold, MemoryUsage, Misfit,
+    Obstacle, Outcome, Pending, Phase, Pod, PodKey, QosClass, Role, TrialFailure, Uid, Wait,
 };
 use crate::node::{Effect, Preview};
 use crate::v1::{self, container_state::State};
@@ -47,6 +47,7 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
         QosClass::Burstable => v1::QosClass::Burstable,
         QosClass::BestEffort => v1::QosClass::BestEffort,
     };
+    let eviction = pod.eviction.as_ref().filter(|_| pod.finished_at.is_some());
     v1::PodStatus {
         phase: phase.into(),
         qos_class: qos_class.into(),
@@ -60,6 +61,9 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
         actual: pod_level(pod.actuated.pod),
         start_time: pod.started_at.map(time_to_wire),
         resize: Some(verdict(&pod.outcome())),
+        reason: eviction.map(|_| "Preempted".to_owned()).unwrap_or_default(),
+        message: eviction.map(ToString::to_string).unwrap_or_default(),
+        preemption: pod.pending.as_ref().and_then(preemption),
         trial: pod.trial().map(|trial| v1::Trial {
             container: trial.container.clone().unwrap_or_default(),
             limit_bytes: trial.limit,
@@ -67,6 +71,31 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
             start_time: Some(time_to_wire(trial.since)),
         }),
     }
+}
+
+fn preemption(pending: &Pending) -> Option<v1::Preemption> {
+    let wait = pending.wait.as_ref()?;
+    let reason = match wait {
+        Wait::RoomIsComing { .. } => v1::WaitReason::RoomIsComing,
+        Wait::PodOptedOut => v1::WaitReason::PodOptedOut,
+        Wait::NodeOptedOut(_) => v1::WaitReason::NodeOptedOut,
+        Wait::NoScheduler => v1::WaitReason::NoScheduler,
+        Wait::Unreachable(_) => v1::WaitReason::SchedulerUnreachable,
+        Wait::OwnDecrease => v1::WaitReason::OwnDecrease,
+        Wait::Undecided => v1::WaitReason::Undecided,
+        Wait::Refused(_) => v1::WaitReason::DecisionRefused,
+        Wait::Told(why) => match why.kind {
+            HindranceKind::NotEnoughVictims => v1::WaitReason::NotEnoughVictims,
+            HindranceKind::Budget => v1::WaitReason::DisruptionBudget,
+            HindranceKind::Settling => v1::WaitReason::Settling,
+            HindranceKind::Other => v1::WaitReason::Other,
+        },
+    };
+    Some(v1::Preemption {
+        reason: reason.into(),
+        message: wait.to_string(),
+        reservation_end_time: pending.reservation.map(|reservation| time_to_wire(reservation.until)),
+    })
 }
 
 fn conditions(pod: &Pod) -> Vec<v1::Condition> {
@@ -94,6 +123,13 @@ fn conditions(pod: &Pod) -> Vec<v1::Condition> {
             reason,
             message,
             ..condition("PodResizeInProgress", true, in_progress.generation, in_progress.since)
+        });
+    }
+    if let Some(eviction) = &pod.eviction {
+        conditions.push(v1::Condition {
+            reason: "PreemptionByScheduler".to_owned(),
+            message: eviction.to_string(),
+            ..condition("DisruptionTarget", true, pod.generation, eviction.at)
         });
     }
     let is_init = |index: usize| pod.spec.containers[index].role == Role::Init;
@@ -199,6 +235,7 @@ pub fn verdict(outcome: &Outcome) -> v1::Verdict {
             resource: v1::Resource::from(short.resource).into(),
             requested: short.requested,
             used: short.used,
+            reserved: short.reserved,
             allocatable: short.allocatable,
             missing: short.missing(),
         }));

@@ -9,7 +9,7 @@ use super::limits::Seats;
 use super::pods::expected;
 use super::{auth, present, watch};
 use crate::daemon::{Error, Handle, Host, Mode};
-use crate::model::{Namespace, Pod, PodKey, PriorityClass, Scope};
+use crate::model::{Namespace, NodeSettings, Pod, PodKey, PriorityClass, Scope};
 use crate::node::{Expected, Refusal};
 use crate::v1::{self, resizelet_service_server::ResizeletService};
 
@@ -99,8 +99,23 @@ impl ResizeletService for Service {
                 .try_into()
                 .unwrap_or(u32::MAX),
             deferred: node.deferred().map(|pod| present::reference(&pod.key, pod.uid)).collect(),
+            spec: Some(node.catalog().node.clone().into_wire()),
+            scheduler: node.scheduler_state().map(|state| v1::SchedulerConnection {
+                connected: state.is_ok(),
+                message: state.err().unwrap_or_default().to_owned(),
+            }),
         });
         Ok(Response::new(v1::GetNodeResponse { node: Some(node.await?) }))
+    }
+
+    async fn apply_node(&self, request: Request<v1::ApplyNodeRequest>) -> Reply<v1::ApplyNodeResponse> {
+        let v1::ApplyNodeRequest { spec, dry_run } = request.into_inner();
+        let settings = NodeSettings::from_wire(spec);
+        let effect = self.daemon.store(mode(dry_run), move |node, _| node.apply_settings(&settings)).await?;
+        Ok(Response::new(v1::ApplyNodeResponse {
+            effect: present::effect(effect),
+            name: self.node_name.clone(),
+        }))
     }
 
     async fn list_events(&self, request: Request<v1::ListEventsRequest>) -> Reply<v1::ListEventsResponse> {

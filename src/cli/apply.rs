@@ -9,7 +9,7 @@ use super::output::{Format, complain, print_object, say, warn};
 use super::target::{Kind, Target};
 use super::{Context, Exit, Failure, files, json, progress, verdict};
 use crate::manifest::{Manifest, Object};
-use crate::model::{Namespace, PodDefinition, reject};
+use crate::model::{Namespace, NodeSettings, PodDefinition, reject};
 use crate::v1::{self, Effect};
 
 #[derive(clap::Args)]
@@ -185,6 +185,7 @@ fn show(result: Result<Applied, Failure>, arguments: &Arguments) -> (Exit, Optio
 async fn send(client: &mut Client, object: &Object, dry_run: bool) -> Result<Applied, Failure> {
     let effect = match object.clone() {
         Object::Pod(pod) => return send_pod(client, *pod, dry_run).await,
+        Object::Node(name, settings) => return send_node(client, &name, settings, dry_run).await,
         Object::PriorityClass(class) => {
             let request = v1::ApplyPriorityClassRequest { priority_class: Some(class.into_wire()), dry_run };
             client.apply_priority_class(request).await?.get_ref().effect()
@@ -195,7 +196,29 @@ async fn send(client: &mut Client, object: &Object, dry_run: bool) -> Result<App
             .get_ref()
             .effect(),
     };
-    Ok(plainly(object, effect, if dry_run { " (server dry run)" } else { "" }))
+    Ok(plainly(object, effect, server_note(dry_run)))
+}
+
+fn server_note(dry_run: bool) -> &'static str {
+    if dry_run { " (server dry run)" } else { "" }
+}
+
+async fn send_node(
+    client: &mut Client,
+    name: &str,
+    settings: NodeSettings,
+    dry_run: bool,
+) -> Result<Applied, Failure> {
+    let request = v1::ApplyNodeRequest { spec: Some(settings.clone().into_wire()), dry_run };
+    let reply = client.apply_node(request).await?.into_inner();
+    let mut applied =
+        plainly(&Object::Node(reply.name.clone(), settings), reply.effect(), server_note(dry_run));
+    if reply.name != name {
+        applied
+            .warnings
+            .push(format!("the manifest is for node/{name}, and applies to this node, {}", reply.name));
+    }
+    Ok(applied)
 }
 
 fn plainly(object: &Object, effect: Effect, note: &str) -> Applied {
@@ -233,7 +256,7 @@ async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool)
         reply.warnings.iter().map(|warning| format!("pod/{name}: {warning}")).collect();
     let report = if effect == Effect::Created {
         warnings.extend(image_warnings(&definition));
-        format!("pod/{name} created{}", if dry_run { " (server dry run)" } else { "" })
+        format!("pod/{name} created{}", server_note(dry_run))
     } else {
         let v1::ApplyPodResponse { verdict, pod, effect, changes, plan, restarted, .. } = reply;
         verdict::resize(v1::ResizePodResponse { verdict, pod, effect, changes, plan, restarted }, dry_run)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tonic::{Code, Status};
 
 use super::client::{Client, list_pods};
-use super::output::{complain, say};
+use super::output::{complain, say, warn};
 use super::query::Selector;
 use super::target::{Kind, Target};
 use super::{Context, Exit, Failure, files, json};
@@ -87,13 +87,19 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
 fn named(context: &Context, arguments: &Arguments, by_selector: bool) -> Result<Vec<Doomed>, Failure> {
     if !arguments.files.is_empty() {
         let doom = |object| match object {
-            Object::Pod(pod) => Doomed::Pod(pod.key, None),
-            Object::Namespace(namespace) => Doomed::Namespace(namespace.name),
-            Object::PriorityClass(class) => Doomed::PriorityClass(class.name),
+            Object::Pod(pod) => Some(Doomed::Pod(pod.key, None)),
+            Object::Namespace(namespace) => Some(Doomed::Namespace(namespace.name)),
+            Object::PriorityClass(class) => Some(Doomed::PriorityClass(class.name)),
+            Object::Node(name, _) => {
+                warn(format_args!(
+                    "node/{name} cannot be deleted, and keeps its spec; apply one without it to lift an opt-out"
+                ));
+                None
+            }
         };
         return Ok(files::read(context, &arguments.files)?
             .into_iter()
-            .map(|manifest| doom(manifest.object))
+            .filter_map(|manifest| doom(manifest.object))
             .collect());
     }
     let target = Target::parse(&arguments.target, &[Kind::Pod, Kind::Namespace, Kind::PriorityClass])?;

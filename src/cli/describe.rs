@@ -59,20 +59,26 @@ async fn describe_pod(client: &mut Client, key: &PodKey) -> Result<String, Failu
     let resize = status.resize.as_ref().filter(|verdict| !verdict.message.is_empty());
     let resize = resize
         .map_or("none pending".to_owned(), |verdict| format!("{}: {}", resize_state(&pod), verdict.message));
-    let mut sections = vec![table([
-        row([&"Name:", &metadata.name]),
-        row([&"Namespace:", &metadata.namespace]),
-        row([&"UID:", &metadata.uid]),
-        row([&"Labels:", &pairs(&metadata.labels)]),
-        row([&"Annotations:", &pairs(&metadata.annotations)]),
-        row([&"Status:", &pod_status(&pod)]),
-        row([&"Age:", &age(metadata.create_time)]),
-        row([&"QoS Class:", &json::qos_class(status)]),
-        row([&"Priority:", &format_args!("{} {}", pod.spec.priority, pod.spec.priority_class_name)]),
-        row([&"Cgroup:", &status.cgroup_path]),
-        row([&"Generation:", &metadata.generation]),
-        row([&"Resize:", &resize]),
-    ])];
+    let preemption =
+        status.preemption.as_ref().map(|state| row([&"Preemption:", &describe_preemption(state)]));
+    let mut sections = vec![table(
+        [
+            row([&"Name:", &metadata.name]),
+            row([&"Namespace:", &metadata.namespace]),
+            row([&"UID:", &metadata.uid]),
+            row([&"Labels:", &pairs(&metadata.labels)]),
+            row([&"Annotations:", &pairs(&metadata.annotations)]),
+            row([&"Status:", &pod_status(&pod)]),
+            row([&"Age:", &age(metadata.create_time)]),
+            row([&"QoS Class:", &json::qos_class(status)]),
+            row([&"Priority:", &format_args!("{} {}", pod.spec.priority, pod.spec.priority_class_name)]),
+            row([&"Cgroup:", &status.cgroup_path]),
+            row([&"Generation:", &metadata.generation]),
+            row([&"Resize:", &resize]),
+        ]
+        .into_iter()
+        .chain(preemption),
+    )];
     if pod.spec.resources.is_some() || status.actual.is_some() {
         sections.push(section(
             "Pod-level resources",
@@ -112,6 +118,13 @@ async fn describe_pod(client: &mut Client, key: &PodKey) -> Result<String, Failu
         recent.map(|event| row([&json::event_type(event), &event.reason, &age(event.time), &event.message]));
     sections.push(listing("Events", row([&"Type", &"Reason", &"Age", &"Message"]), recent));
     Ok(sections.join("\n\n"))
+}
+
+fn describe_preemption(state: &v1::Preemption) -> String {
+    match wire::time(state.reservation_end_time) {
+        Some(until) => format!("{}. Room is reserved until {until:.0}", state.message),
+        None => state.message.clone(),
+    }
 }
 
 fn describe_container(spec: &v1::Container, status: &v1::ContainerStatus) -> String {
@@ -225,14 +238,26 @@ fn describe_node(node: &v1::Node, pods: Vec<v1::Pod>) -> String {
             ])
         });
     let queue = node.deferred.iter().filter_map(|entry| {
-        let verdict = pods.iter().find(|pod| pod.metadata.uid == entry.uid)?.status.resize.as_ref()?;
-        Some(row([&entry.namespace, &entry.name, &verdict.message]))
+        let status = &pods.iter().find(|pod| pod.metadata.uid == entry.uid)?.status;
+        let preemption = status.preemption.as_ref().map(describe_preemption).unwrap_or_default();
+        Some(row([&entry.namespace, &entry.name, &status.resize.as_ref()?.message, &preemption]))
     });
+    let scheduler = match &node.scheduler {
+        None => "none".to_owned(),
+        Some(link) if link.connected => "connected".to_owned(),
+        Some(link) => format!("not connected: {}", link.message),
+    };
+    let preemption = match node.spec.clone().unwrap_or_default().disable_resize_preemption.join(", ") {
+        nobody if nobody.is_empty() => "allowed".to_owned(),
+        owners => format!("disabled by {owners}"),
+    };
     [
         table([
             row([&"Name:", &node.name]),
             row([&"Version:", &node.version]),
             row([&"Cgroup Root:", &node.cgroup_root]),
+            row([&"Scheduler:", &scheduler]),
+            row([&"Preemption:", &preemption]),
         ]),
         listing("Room", row([&"", &"Capacity", &"Allocatable", &"Allocated", &"Free"]), room.into_iter()),
         listing(
@@ -242,7 +267,7 @@ fn describe_node(node: &v1::Node, pods: Vec<v1::Pod>) -> String {
         ),
         listing(
             "Deferred resizes, in the order in which they are tried",
-            row([&"Namespace", &"Name", &"Reason"]),
+            row([&"Namespace", &"Name", &"Reason", &"Preemption"]),
             queue,
         ),
     ]

@@ -1,11 +1,11 @@
 //! Reads what `-f` names: files, folders and standard input.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Context;
-use crate::manifest::{self, LARGEST_FILE, Manifest, Object};
+use crate::manifest::{self, Manifest, Object};
 use crate::model::{Catalog, Invalid, reject};
 
 /// Reads and validates every document, so that a fault in one stops all before any is used.
@@ -16,7 +16,7 @@ pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Inval
     let mut all = Vec::new();
     let (mut seen, mut catalog) = (BTreeSet::new(), Catalog::default());
     for path in paths {
-        for file in files_in(path)? {
+        for file in if is_stdin(path) { vec![path.clone()] } else { manifest::files_in(path)? } {
             let mut read = || {
                 for mut manifest in manifest::read(&contents(&file)?, context.namespace.as_deref())? {
                     let mut namespace = String::new();
@@ -26,6 +26,13 @@ pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Inval
                     }
                     if !seen.insert((namespace, manifest.object.title())) {
                         reject!("{} is defined twice", manifest.object.title());
+                    }
+                    let is_node = |manifest: &Manifest| matches!(manifest.object, Object::Node(..));
+                    if is_node(&manifest) && all.iter().any(is_node) {
+                        reject!(
+                            "{} is a second Node, and each would apply to this one",
+                            manifest.object.title()
+                        );
                     }
                     if let Object::PriorityClass(class) = &manifest.object {
                         catalog.put_priority_class(class.clone())?;
@@ -50,38 +57,5 @@ pub fn contents(file: &Path) -> Result<Vec<u8>, Invalid> {
     if file.to_str().is_some_and(|text| text.starts_with("http://") || text.starts_with("https://")) {
         reject!("resizectl fetches nothing; use: curl -sSL URL | resizectl apply -f -");
     }
-    let mut bytes = Vec::new();
-    let source: io::Result<Box<dyn Read>> = if is_stdin(file) {
-        Ok(Box::new(io::stdin()))
-    } else {
-        std::fs::File::open(file).map(|file| Box::new(file) as _)
-    };
-    // Bounded, so that a wrong path, such as a device, cannot fill the memory.
-    match source.and_then(|source| source.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes)) {
-        Err(cause) => reject!("cannot read it: {cause}"),
-        Ok(length) if length > LARGEST_FILE => {
-            reject!("it is larger than {} MiB, so it is no manifest", LARGEST_FILE >> 20)
-        }
-        Ok(_) => Ok(bytes),
-    }
-}
-
-/// A folder stands for its manifests, by name. Folders inside it are left out, as kubectl does.
-fn files_in(path: &Path) -> Result<Vec<PathBuf>, Invalid> {
-    if is_stdin(path) || !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let listing = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> =
-        listing.map_err(|cause| Invalid(format!("cannot list {}: {cause}", path.display())))?;
-    let is_manifest = |file: &PathBuf| {
-        file.extension()
-            .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)))
-    };
-    files.retain(|file| is_manifest(file) && !file.is_dir());
-    files.sort();
-    if files.is_empty() {
-        reject!("{} holds no file that ends in .yaml, .yml or .json", path.display());
-    }
-    Ok(files)
+    if is_stdin(file) { manifest::read_all(Ok(io::stdin())) } else { manifest::read_file(file) }
 }

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::client::{PodView, state};
-use crate::manifest::{pod_to_json, without_empty};
-use crate::model::{Invalid, PodDefinition};
+use crate::manifest::{node_to_json, pod_to_json, without_empty};
+use crate::model::{Invalid, NodeSettings, PodDefinition};
 use crate::v1::{self, container_state::State};
 use crate::wire;
 
@@ -30,6 +30,9 @@ pub fn pod(pod: &v1::Pod) -> Result<Value, Invalid> {
     };
     object["status"] = without_empty(json!({
         "phase": phase(&status),
+        "reason": status.reason,
+        "message": status.message,
+        "preemption": status.preemption.as_ref().map(preemption),
         "qosClass": qos_class(&status),
         "observedGeneration": status.observed_generation,
         "startTime": time(status.start_time),
@@ -60,6 +63,14 @@ pub fn qos_class(status: &v1::PodStatus) -> &'static str {
         v1::QosClass::Burstable => "Burstable",
         v1::QosClass::BestEffort => "BestEffort",
     }
+}
+
+fn preemption(preemption: &v1::Preemption) -> Value {
+    without_empty(json!({
+        "reason": format!("{:?}", preemption.reason()),
+        "message": preemption.message,
+        "reservedUntil": time(preemption.reservation_end_time),
+    }))
 }
 
 fn condition(condition: &v1::Condition) -> Value {
@@ -109,19 +120,20 @@ fn terminated(exit: &v1::ContainerTerminated) -> Value {
 
 pub fn node(node: &v1::Node) -> Value {
     let amounts = |list| wire::resource_list(list).to_json();
-    json!({
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": {"name": node.name},
-        "status": {
-            "capacity": amounts(node.capacity),
-            "allocatable": amounts(node.allocatable),
-            "allocated": amounts(node.charged),
-            "deferred": node.deferred.iter().map(reference).collect::<Value>(),
-            "cgroupPath": node.cgroup_root,
-            "nodeInfo": {"resizeletVersion": node.version},
-        },
-    })
+    let mut object = node_to_json(&node.name, &NodeSettings::from_wire(node.spec.clone()));
+    object["status"] = json!({
+        "capacity": amounts(node.capacity),
+        "allocatable": amounts(node.allocatable),
+        "allocated": amounts(node.charged),
+        "deferred": node.deferred.iter().map(reference).collect::<Value>(),
+        "cgroupPath": node.cgroup_root,
+        "nodeInfo": {"resizeletVersion": node.version},
+    });
+    if let Some(scheduler) = &node.scheduler {
+        object["status"]["scheduler"] =
+            without_empty(json!({"connected": scheduler.connected, "message": scheduler.message}));
+    }
+    object
 }
 
 pub fn event(event: &v1::Event) -> Value {

@@ -79,6 +79,10 @@ pub fn pod_status(pod: &PodView) -> String {
     );
     if pod.metadata.delete_time.is_some() {
         "Terminating".to_owned()
+    } else if !pod.status.reason.is_empty() {
+        pod.status.reason.clone()
+    } else if pod.status.conditions.iter().any(|condition| condition.r#type == "DisruptionTarget") {
+        "Terminating".to_owned()
     } else if initializing {
         let progress = format!("{}/{}", inits.iter().filter(|init| init.ready).count(), inits.len());
         format!("Init:{}", inits.iter().find_map(trouble).unwrap_or(progress))

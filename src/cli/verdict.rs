@@ -56,9 +56,26 @@ pub fn resize(reply: v1::ResizePodResponse, dry_run: bool) -> String {
     if !advice.is_empty() {
         lines.extend([format!("{}.", verdict.message), advice]);
     }
+    lines.extend(preemption_note(&pod, dry_run));
     lines.extend(reply.restarted.iter().map(|container| format!("Container {container} was restarted.")));
     lines.extend(reply.plan.iter().flat_map(describe_plan));
     lines.join("\n  ")
+}
+
+/// Says nothing on a node that has no scheduler.
+fn preemption_note(pod: &PodView, dry_run: bool) -> Option<String> {
+    let state = pod.status.preemption.as_ref()?;
+    match state.reason() {
+        v1::WaitReason::NoScheduler => None,
+        v1::WaitReason::Undecided if dry_run => {
+            Some("The scheduler might evict pods of a lower priority for it.".to_owned())
+        }
+        v1::WaitReason::Undecided => Some(format!(
+            "The scheduler may evict pods of a lower priority for it. See: resizectl describe pod {}",
+            pod.metadata.name
+        )),
+        _ => Some(format!("Preemption: {}.", state.message)),
+    }
 }
 
 fn describe_plan(plan: &v1::Plan) -> Vec<String> {

@@ -13,8 +13,15 @@ use super::{Context, Exit, Failure, json, tables};
 use crate::model::{Invalid, closest, parse_duration, reject};
 use crate::v1::{self, WatchType};
 
-const CONDITIONS: [&str; 6] =
-    ["Ready", "ContainersReady", "Initialized", "PodScheduled", "PodResizePending", "PodResizeInProgress"];
+const CONDITIONS: [&str; 7] = [
+    "Ready",
+    "ContainersReady",
+    "Initialized",
+    "PodScheduled",
+    "PodResizePending",
+    "PodResizeInProgress",
+    "DisruptionTarget",
+];
 
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  resizectl wait --for=resized pod/web --timeout 2m")]

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::waiters::Goal;
 use super::{Change, Reply};
-use crate::model::{Amounts, Misfit, PodDefinition};
+use crate::model::{Misfit, PodDefinition};
 use crate::node::{Origin, Refusal};
 
 pub struct Applicant {
@@ -22,11 +22,11 @@ impl Applicant {
             let result = node.create(self.definition.clone(), self.origin.clone(), now);
             let mut spec = self.definition.spec.clone();
             let priority = node.catalog().resolve_priority(&mut spec).map_or(0, |()| spec.priority);
-            let charged = node.charged();
+            let times_freed = node.times_room_freed();
             Box::new(move |stored, waiters| match (result, stored) {
                 (Ok(uid), Ok(())) => waiters.add(Goal::started(uid), self.reply),
                 (Err(Refusal::NoRoom(Misfit::Deferred(_))), Ok(())) if now.steady < self.until => {
-                    waiters.applicants.0.push((self, priority, charged));
+                    waiters.applicants.0.push((self, priority, times_freed));
                 }
                 (_, Err(error)) => drop(self.reply.send(Err(error))),
                 (Err(refusal), _) => drop(self.reply.send(Err(refusal.into()))),
@@ -35,9 +35,9 @@ impl Applicant {
     }
 }
 
-/// Each with its priority, and what the node's pods held when it last did not fit.
+/// Each with its priority, and how often room had come free when it last did not fit.
 #[derive(Default)]
-pub struct Applicants(Vec<(Applicant, i32, Amounts)>);
+pub struct Applicants(Vec<(Applicant, i32, u64)>);
 
 impl Applicants {
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -45,9 +45,9 @@ impl Applicants {
     }
 
     /// If there is any news for one, all are tried again, which keeps them in order.
-    pub fn take_due(&mut self, charged: Amounts, now: Instant) -> Vec<Change> {
+    pub fn take_due(&mut self, times_freed: u64, now: Instant) -> Vec<Change> {
         self.0.retain(|(applicant, ..)| !applicant.reply.is_closed());
-        if self.0.iter().all(|(applicant, _, then)| *then == charged && now < applicant.until) {
+        if self.0.iter().all(|(applicant, _, then)| *then == times_freed && now < applicant.until) {
             return Vec::new();
         }
         self.0.sort_by_key(|&(_, priority, _)| Reverse(priority));

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::sync::{broadcast, oneshot};
 
 use super::applicants::Applicant;
+use super::audience::{Audience, Feed};
 use super::waiters::{Goal, Waiters};
 use super::{Answer, Error, Host, Message, Watched, now};
 use crate::model::{Pod, PodDefinition, PodKey, SizingChange, Uid};
@@ -129,7 +130,7 @@ impl Handle {
         &self,
         read: impl FnOnce(&Node) -> T + Send + 'static,
     ) -> Result<T, Error> {
-        self.ask(|reply| Message::Read(Box::new(move |node, _, _| drop(reply.send(read(node)))))).await
+        self.visit(|node, _, _| read(node)).await
     }
 
     /// The result of `read`, and each change to a pod from exactly that moment on.
@@ -137,12 +138,15 @@ impl Handle {
         &self,
         read: impl FnOnce(&Node) -> T + Send + 'static,
     ) -> Result<(T, broadcast::Receiver<Watched>), Error> {
-        self.ask(|reply| {
-            Message::Read(Box::new(move |node, _, watchers| {
-                drop(reply.send((read(node), watchers.subscribe())))
-            }))
-        })
-        .await
+        self.visit(|node, _, audience| (read(node), audience.watchers.subscribe())).await
+    }
+
+    pub(super) async fn meet_scheduler(&self) -> Result<Feed, Error> {
+        self.visit(|node, _, audience| audience.admit_scheduler(node)).await
+    }
+
+    pub(super) async fn lose_scheduler(&self, why: String) -> Result<(), Error> {
+        self.visit(|node, _, _| node.lose_scheduler(why)).await
     }
 
     /// Passes on what the keeper says.
@@ -198,10 +202,15 @@ impl Handle {
         &self,
         request: impl FnOnce(&mut Node, &dyn Host, Now) -> T + Send + 'static,
     ) -> Result<T, Error> {
+        self.visit(|node, host, _| node.rehearse(|node| request(node, host, now()))).await
+    }
+
+    async fn visit<T: Send + 'static>(
+        &self,
+        visit: impl FnOnce(&mut Node, &dyn Host, &mut Audience) -> T + Send + 'static,
+    ) -> Result<T, Error> {
         self.ask(|reply| {
-            Message::Read(Box::new(move |node, host, _| {
-                drop(reply.send(node.rehearse(|node| request(node, host, now()))))
-            }))
+            Message::Read(Box::new(move |node, host, audience| drop(reply.send(visit(node, host, audience)))))
         })
         .await
     }

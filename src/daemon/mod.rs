@@ -2,9 +2,11 @@
 //! changed, and hands its actions to workers. That thread never waits for the kernel.
 
 mod applicants;
+mod audience;
 mod handle;
 mod host;
 mod root_upkeep;
+mod scheduler_link;
 mod waiters;
 mod workers;
 
@@ -12,17 +14,20 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use tokio::sync::{broadcast, oneshot};
+use tokio::sync::oneshot;
 
-use crate::model::{Pod, PodKey};
+use crate::model::PodKey;
 use crate::node::{Fact, Node, Now, PodChange, Refusal};
 use crate::store::{self, Batch, Store};
+use audience::Audience;
 use waiters::Waiters;
 use workers::Workers;
 
+pub use audience::Watched;
 pub use handle::{Handle, Inbox, Mode, Timing, channel};
 pub use host::{Host, LinuxHost};
 pub use root_upkeep::{RootLimit, RootUpkeep};
+pub use scheduler_link::SchedulerLink;
 pub use waiters::Answer;
 
 /// Changes that a restart would find out again ride along with the next commit, or wait this long.
@@ -32,8 +37,6 @@ const SAVE_RETRY: Duration = Duration::from_secs(1);
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 /// How long plans get to undo their trials when the daemon stops.
 const UNWIND_TIME: Duration = Duration::from_secs(2);
-/// How many changes a watcher may fall behind.
-const WATCH_BACKLOG: usize = 1024;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
@@ -41,7 +44,7 @@ pub enum Error {
     Refused(#[from] Refusal),
     #[error("{0} could not be started, and was removed again: {1}")]
     NotStarted(PodKey, String),
-    #[error("{0} ended or was deleted before the request completed")]
+    #[error("{0} ended, or was deleted or preempted, before the request completed")]
     Interrupted(PodKey),
     #[error("nothing was changed: {0}")]
     NotStored(Arc<store::Error>),
@@ -60,20 +63,12 @@ pub enum Fatal {
     RootGone,
 }
 
-/// One entry of a watch.
-#[derive(Debug, Clone)]
-pub enum Watched {
-    Added(Arc<Pod>),
-    Modified(Arc<Pod>),
-    Deleted(Arc<Pod>),
-}
-
 type Reply = oneshot::Sender<Result<Answer, Error>>;
 /// Makes a request of the node. What it returns is called with the result of the commit.
 type Change = Box<dyn FnOnce(&mut Node, &dyn Host, Now) -> AfterCommit + Send>;
 type AfterCommit = Box<dyn FnOnce(Result<(), Error>, &mut Waiters)>;
-/// It must leave the node as it finds it.
-type Read = Box<dyn FnOnce(&mut Node, &dyn Host, &broadcast::Sender<Watched>) + Send>;
+/// It must leave nothing to store.
+type Read = Box<dyn FnOnce(&mut Node, &dyn Host, &mut Audience) + Send>;
 
 enum Message {
     Change(Change),
@@ -89,7 +84,7 @@ pub struct Daemon {
     inbox: mpsc::Receiver<Message>,
     workers: Workers,
     waiters: Waiters,
-    watchers: broadcast::Sender<Watched>,
+    audience: Audience,
     save_at: Option<Instant>,
 }
 
@@ -117,7 +112,7 @@ impl Daemon {
             inbox: inbox.receiver,
             workers,
             waiters: Waiters::default(),
-            watchers: broadcast::Sender::new(WATCH_BACKLOG),
+            audience: Audience::default(),
             save_at: None,
         }
     }
@@ -151,10 +146,11 @@ impl Daemon {
             settle_until.take_if(|until| self.node.is_idle() || *until <= Instant::now());
             if settle_until.is_none() {
                 // Those who waited for room come before those who have just arrived.
-                let applicants = self.waiters.applicants.take_due(self.node.charged(), Instant::now());
+                let applicants =
+                    self.waiters.applicants.take_due(self.node.times_room_freed(), Instant::now());
                 self.make_changes(applicants.into_iter().chain(changes.drain(..)).collect());
                 for read in reads.drain(..) {
-                    read(&mut self.node, self.workers.host(), &self.watchers);
+                    read(&mut self.node, self.workers.host(), &mut self.audience);
                 }
             }
 
@@ -218,8 +214,9 @@ impl Daemon {
                 (None, None) => continue,
             };
             // Fails only if nobody is watching.
-            let _ = self.watchers.send(entry);
+            let _ = self.audience.watchers.send(entry);
         }
+        self.audience.brief_scheduler(&mut self.node);
         self.waiters.answer(&self.node, now.steady);
     }
 
@@ -234,7 +231,7 @@ impl Daemon {
         };
         self.store.commit(&batch)?;
         for event in batch.events {
-            let pod = format_args!("{}/{}", event.pod.namespace, event.pod.name);
+            let pod = event.pod.path();
             if event.reason.is_warning() {
                 tracing::warn!("{pod} {:?}: {}", event.reason, event.message);
             } else {

@@ -71,6 +71,9 @@ impl Goal {
     fn result(&self, node: &Node, pod: &Pod, now: Instant) -> Option<Result<Outcome, Error>> {
         match self.until {
             Until::Gone => None,
+            Until::Started if pod.eviction.is_some() && !node.has_started(pod) => {
+                Some(Err(Error::Interrupted(pod.key.clone())))
+            }
             Until::Started => {
                 (pod.deletion.is_none() && node.has_started(pod)).then_some(Ok(Outcome::Applied))
             }

@@ -56,6 +56,11 @@ impl<'a> Field<'a> {
         }
     }
 
+    pub fn checked_text(&self, check: impl FnOnce(&str) -> Result<(), Invalid>) -> Result<String, Invalid> {
+        let text = self.text()?;
+        check(&text).map_err(|why| self.error(why)).map(|()| text)
+    }
+
     /// A number, with or without quotes.
     pub fn number_text(&self) -> Result<&'a str, Invalid> {
         match &self.yaml.value {

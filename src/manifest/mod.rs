@@ -1,8 +1,11 @@
 //! Kubernetes YAML and JSON, to and from the model. It decides nothing.
 
+mod budget;
 mod catalog;
 mod field;
+mod files;
 mod limits;
+mod node;
 mod patch;
 mod pod;
 mod text;
@@ -12,15 +15,16 @@ mod yaml;
 #[cfg(test)]
 mod tests;
 
-use crate::model::{Invalid, Namespace, PodDefinition, PriorityClass, closest, reject};
+use crate::model::{Budget, Invalid, Namespace, NodeSettings, PodDefinition, PriorityClass, closest, reject};
 
 pub use field::Field;
-pub use limits::LARGEST_FILE;
+pub use files::{files_in, read_all, read_file};
+pub use node::node_to_json;
 pub use patch::Patch;
 pub use write::{pod_to_json, without_empty};
 pub use yaml::{Yaml, documents, to_yaml};
 
-const KINDS: [&str; 4] = ["Pod", "PriorityClass", "Namespace", "List"];
+const KINDS: [&str; 5] = ["Pod", "PriorityClass", "Namespace", "Node", "List"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Manifest {
@@ -34,6 +38,8 @@ pub enum Object {
     Pod(Box<PodDefinition>),
     PriorityClass(PriorityClass),
     Namespace(Namespace),
+    /// With the name that the manifest gives it.
+    Node(String, NodeSettings),
 }
 
 impl Object {
@@ -43,6 +49,7 @@ impl Object {
             Self::Pod(pod) => format!("pod/{}", pod.key.name),
             Self::PriorityClass(class) => format!("priorityclass/{}", class.name),
             Self::Namespace(namespace) => format!("namespace/{}", namespace.name),
+            Self::Node(name, _) => format!("node/{name}"),
         }
     }
 
@@ -51,50 +58,61 @@ impl Object {
             Self::Pod(pod) => pod_to_json(pod),
             Self::PriorityClass(class) => catalog::priority_class_to_json(class),
             Self::Namespace(namespace) => catalog::namespace_to_json(namespace),
+            Self::Node(name, settings) => node_to_json(name, settings),
         }
     }
 }
 
 /// Reads a whole file. `namespace` is the one that the user named, if any.
 pub fn read(bytes: &[u8], namespace: Option<&str>) -> Result<Vec<Manifest>, Invalid> {
+    read_each(bytes, |field, kind| read_object(field, kind, namespace))
+}
+
+/// Reads a scheduler's policy file.
+pub fn read_budgets(bytes: &[u8]) -> Result<Vec<Budget>, Invalid> {
+    read_each(bytes, |field, kind| kind.choice(&[(budget::KIND, ())]).and_then(|()| budget::read(field)))
+}
+
+/// Gives `read` each object and its `kind`, those in lists too.
+fn read_each<T>(
+    bytes: &[u8],
+    read: impl Fn(&Field<'_>, &Field<'_>) -> Result<T, Invalid>,
+) -> Result<Vec<T>, Invalid> {
     let documents = documents(bytes)?;
     if documents.is_empty() {
         reject!("line 1: it is empty: there is no manifest in it");
     }
-    let mut manifests = Vec::new();
-    for document in &documents {
-        read_object(&Field::root(document), namespace, &mut manifests)?;
+    let (mut objects, mut unread) = (Vec::new(), Vec::from_iter(documents.iter().rev().map(Field::root)));
+    while let Some(field) = unread.pop() {
+        let kind = field.open_mapping()?.require("kind")?;
+        if ["List", "PodList", "PodDisruptionBudgetList"].contains(&&*kind.text()?) {
+            let items =
+                field.mapping(&["apiVersion", "kind", "metadata", "items"])?.read("items", Field::items)?;
+            unread.extend(items.into_iter().flatten().rev());
+        } else {
+            objects.push(read(&field, &kind)?);
+        }
     }
-    Ok(manifests)
+    Ok(objects)
 }
 
-fn read_object(
-    field: &Field<'_>,
-    namespace: Option<&str>,
-    manifests: &mut Vec<Manifest>,
-) -> Result<(), Invalid> {
-    let kind = field.open_mapping()?.require("kind")?;
+fn read_object(field: &Field<'_>, kind: &Field<'_>, namespace: Option<&str>) -> Result<Manifest, Invalid> {
     let mut ignored = Vec::new();
     let object = match &*kind.text()? {
         "Pod" => Object::Pod(Box::new(pod::read(field, namespace, &mut ignored)?)),
         "PriorityClass" => Object::PriorityClass(catalog::priority_class(field, &mut ignored)?),
         "Namespace" => Object::Namespace(catalog::namespace(field, &mut ignored)?),
-        "List" | "PodList" => {
-            let items =
-                field.mapping(&["apiVersion", "kind", "metadata", "items"])?.read("items", Field::items)?;
-            return items
-                .unwrap_or_default()
-                .iter()
-                .try_for_each(|item| read_object(item, namespace, manifests));
-        }
+        "Node" => node::read(field, &mut ignored).map(|(name, settings)| Object::Node(name, settings))?,
         other => {
             let advice = match closest(other, KINDS) {
+                _ if other == budget::KIND => {
+                    "budgets span nodes, so give it to resizelet-scheduler --policy".to_owned()
+                }
                 Some(likely) => format!("did you mean {likely}?"),
                 None => format!("it takes {}", KINDS.join(", ")),
             };
             return Err(kind.error(format_args!("resizelet does not take a {other:?}; {advice}")));
         }
     };
-    manifests.push(Manifest { object, ignored });
-    Ok(())
+    Ok(Manifest { object, ignored })
 }

@@ -1,16 +1,17 @@
-//! What the node stores besides pods: priority classes and namespaces.
+//! What the node stores besides pods: priority classes, namespaces and its own Node object.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::name::{check_dns_label, check_label, check_subdomain};
+use super::name::{check_dns_label, check_key, check_label, check_subdomain};
 use super::{Invalid, PodSpec, PreemptionPolicy, closest, reject};
 
 pub const NODE_CRITICAL: &str = "system-node-critical";
 const BUILT_IN: [(&str, i32); 2] =
     [("system-cluster-critical", 2_000_000_000), (NODE_CRITICAL, 2_000_001_000)];
 const HIGHEST_OWN_PRIORITY: i32 = 1_000_000_000;
+const MOST_OWNERS: usize = 20;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PriorityClass {
@@ -33,6 +34,34 @@ pub struct Namespace {
 pub struct Catalog {
     priority_classes: BTreeMap<String, PriorityClass>,
     pub namespaces: BTreeMap<String, Namespace>,
+    #[serde(default)]
+    pub node: NodeSettings,
+}
+
+/// The `spec` of a Node manifest.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeSettings {
+    /// Who wants no pod evicted for a resize here.
+    pub preemption_disabled_by: Vec<String>,
+}
+
+impl NodeSettings {
+    pub fn check(&self) -> Result<(), Invalid> {
+        let owners = &self.preemption_disabled_by;
+        if owners.len() > MOST_OWNERS {
+            reject!(
+                "disableResizePreemption names {} owners, and may name at most {MOST_OWNERS}",
+                owners.len()
+            );
+        }
+        for (index, owner) in owners.iter().enumerate() {
+            check_key("owner", owner)?;
+            if owners[..index].contains(owner) {
+                reject!("disableResizePreemption names {owner:?} twice");
+            }
+        }
+        Ok(())
+    }
 }
 
 impl PriorityClass {

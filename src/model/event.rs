@@ -36,6 +36,9 @@ pub enum EventReason {
     MemoryThrottled,
     MemoryThrottleLifted,
     CgroupDrift,
+    Preempted,
+    RoomReserved,
+    ReservationExpired,
 }
 
 impl EventReason {
@@ -46,6 +49,8 @@ impl EventReason {
                 | Self::Started
                 | Self::Exited
                 | Self::Killing
+                | Self::Preempted
+                | Self::RoomReserved
                 | Self::ResizeStarted
                 | Self::ResizeCompleted
         )

@@ -4,8 +4,11 @@
 //! new field a default, and never rename one.
 
 mod annotations;
+mod budget;
 mod catalog;
 mod change;
+mod claim;
+mod contract;
 mod event;
 mod files;
 mod hold;
@@ -21,22 +24,29 @@ mod settings;
 mod spec;
 mod totals;
 mod validate;
+mod wait;
 
 #[cfg(test)]
 pub mod fixtures;
 
 pub use annotations::{Annotations, Protection, QOS_ANNOTATION, ThrottlingFactor};
-pub use catalog::{Catalog, NODE_CRITICAL, Namespace, PriorityClass};
+pub use budget::{Allowance, Budget, Requirement, Share};
+pub use catalog::{Catalog, NODE_CRITICAL, Namespace, NodeSettings, PriorityClass};
 pub use change::{Bound, Change, Difference, ResourceChanges, SizingChange};
+pub use claim::{Claim, Growth, Standing, Sums};
+pub use contract::{Advice, Decision, Hindrance, HindranceKind, NodeTerms, Occupant, Report, Update};
 pub use event::{Event, EventReason};
 pub use files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, PodValues, Value};
 pub use hold::{FailedTrial, Hold, TrialFailure, TrialUnderWay};
 pub use level::{Level, PerLevel};
 pub use memory::{MemoryUsage, Strain, with_margin};
-pub use name::{DEFAULT_NAMESPACE, PodKey, Scope, check_key, closest};
+pub use name::{
+    DEFAULT_NAMESPACE, PodKey, Scope, check_dns_label, check_key, check_label, check_subdomain, closest,
+};
 pub use outcome::{Misfit, Obstacle, Outcome, Shortfall};
 pub use pod::{
-    ContainerState, ContainerStatus, Credentials, Decrease, Deletion, InProgress, Pending, Phase, Pod, Uid,
+    ContainerState, ContainerStatus, Credentials, Decrease, Deletion, Eviction, InProgress, Pending, Phase,
+    Pod, Reservation, Uid,
 };
 pub use quantity::{Quantity, approximate_bytes};
 pub use resources::{Amounts, PerResource, Resource, Resources, Sizing};
@@ -50,6 +60,7 @@ pub use spec::{
 };
 pub use totals::QosClass;
 pub use validate::{validate_resize, validate_sizing};
+pub use wait::{Wait, name_some};
 
 /// Input that breaks a rule. The text names the cause, and the remedy where there is one.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

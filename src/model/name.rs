@@ -22,6 +22,11 @@ impl PodKey {
         check_subdomain("pod", name)?;
         Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
     }
+
+    /// Such as `default/web`.
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
 }
 
 /// Chooses pods by namespace and name. An empty one matches any.

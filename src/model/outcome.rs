@@ -33,8 +33,11 @@ pub struct Shortfall {
     pub resource: Resource,
     /// The pod's whole request.
     pub requested: u64,
-    /// What the other pods are charged.
+    /// What the other pods are charged, and `reserved`.
     pub used: u64,
+    /// What their reservations keep from this pod.
+    #[serde(default)]
+    pub reserved: u64,
     pub allocatable: u64,
 }
 
@@ -73,9 +76,13 @@ impl fmt::Display for Misfit {
         }
         for (index, short) in self.shortfalls().iter().enumerate() {
             let resource = short.resource;
-            let [requested, used, allocatable, missing] =
-                [short.requested, short.used, short.allocatable, short.missing()]
-                    .map(|amount| resource.quantity(amount));
+            let [requested, used, allocatable, missing] = [
+                short.requested,
+                short.used.saturating_sub(short.reserved),
+                short.allocatable,
+                short.missing(),
+            ]
+            .map(|amount| resource.quantity(amount));
             f.write_str(if index > 0 { "; " } else { "" })?;
             if self.is_deferred() {
                 write!(
@@ -83,6 +90,9 @@ impl fmt::Display for Misfit {
                     "{resource} is short by {missing}: the pod requests {requested}, and other pods \
                      hold {used} of the node's {allocatable}"
                 )?;
+                if short.reserved > 0 {
+                    write!(f, " and have reserved {} more", resource.quantity(short.reserved))?;
+                }
             } else {
                 write!(f, "the pod requests {requested} {resource}, and the whole node has {allocatable}")?;
             }

@@ -1,6 +1,7 @@
 //! A pod as the node keeps it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Amounts, Annotations, Exit, Hold, Level, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId, QosClass,
-    Resource, Resources, Role, Sizing, TrialUnderWay,
+    Resource, Resources, Role, Sizing, TrialUnderWay, Wait,
 };
 
 pub type Uid = uuid::Uuid;
@@ -48,9 +49,11 @@ pub struct Pod {
     pub boot_id: String,
     /// When its first containers had started. Until then, a failure undoes the creation.
     pub started_at: Option<Timestamp>,
-    /// When it ended by itself and gave back its room.
+    /// When it had ended, by itself or by eviction, and gave back its room.
     pub finished_at: Option<Timestamp>,
     pub deletion: Option<Deletion>,
+    #[serde(default)]
+    pub eviction: Option<Eviction>,
     /// Its own cgroup stalled under `memory.high`, and has none for as long as a container runs.
     #[serde(default)]
     pub unthrottled: bool,
@@ -72,6 +75,46 @@ pub struct Pending {
     pub generation: u64,
     /// Its place in the queue. Editing a deferred request keeps it.
     pub since: Timestamp,
+    /// Being here, it ends with the request that it is for.
+    #[serde(default)]
+    pub reservation: Option<Reservation>,
+    #[serde(default)]
+    pub reservation_expired: bool,
+    /// Only in a pod that is shown to a client, and only if it is deferred.
+    #[serde(skip)]
+    pub wait: Option<Wait>,
+}
+
+impl Pending {
+    pub fn new(misfit: Misfit, generation: u64, since: Timestamp) -> Self {
+        Self { misfit, generation, since, reservation: None, reservation_expired: false, wait: None }
+    }
+}
+
+/// Keeps the whole increase of a deferred resize from pods of equal and lower priority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reservation {
+    /// Above that of every reservation that stood when it was made.
+    pub place: u64,
+    pub until: Timestamp,
+}
+
+/// The `DisruptionTarget` condition: the pod ends, to make room for another.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Eviction {
+    pub at: Timestamp,
+    pub for_pod: PodKey,
+    pub for_priority: i32,
+}
+
+impl fmt::Display for Eviction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "preempted to make room for the resize of {}, which has priority {}",
+            self.for_pod, self.for_priority
+        )
+    }
 }
 
 /// The `PodResizeInProgress` condition: `allocated` is not yet in force.
@@ -187,9 +230,10 @@ impl Pod {
         self.spec.indices_of(role).map(|index| &self.containers[index])
     }
 
-    /// Whether it is deleted, or has no app container that will run again.
+    /// Whether it is deleted or evicted, or has no app container that will run again.
     pub fn is_ending(&self) -> bool {
         self.deletion.is_some()
+            || self.eviction.is_some()
             || self.statuses_of(Role::App).all(|app| app.final_exit_code().is_some())
             || self.statuses_of(Role::Init).any(|init| init.final_exit_code().is_some_and(|code| code != 0))
     }
@@ -198,7 +242,9 @@ impl Pod {
         if self.finished_at.is_none() {
             let begun = self.statuses_of(Role::App).any(|app| app.runs > 0);
             if begun { Phase::Running } else { Phase::Pending }
-        } else if self.statuses_of(Role::App).all(|app| app.final_exit_code() == Some(0)) {
+        } else if self.eviction.is_none()
+            && self.statuses_of(Role::App).all(|app| app.final_exit_code() == Some(0))
+        {
             Phase::Succeeded
         } else {
             Phase::Failed
@@ -260,6 +306,10 @@ impl Pod {
             (None, Some(in_progress)) => Outcome::InProgress(in_progress.obstacle.clone()),
             (None, None) => Outcome::Applied,
         }
+    }
+
+    pub fn reservation(&self) -> Option<Reservation> {
+        self.pending.as_ref()?.reservation
     }
 
     pub fn obstacle(&self) -> Option<&Obstacle> {

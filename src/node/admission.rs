@@ -7,19 +7,23 @@ use super::work::Nudge;
 use super::{Node, Now};
 use crate::model::{
     Amounts, EventReason, Hold, InProgress, Level, Misfit, Obstacle, Pending, Pod, Resource, Shortfall,
-    Sizing, Uid,
+    Sizing, Standing, Sums, Uid,
 };
 
 impl Node {
     /// Whether a pod that holds `held` may hold `wanted`. Only what grows is tested, so a pod on an
     /// overcommitted node can still shrink.
-    pub(super) fn fit(&self, held: Amounts, wanted: Amounts) -> Result<(), Misfit> {
+    pub(super) fn fit(&self, held: Amounts, wanted: Amounts, standing: Standing) -> Result<(), Misfit> {
+        let binding = self.ledger.reserved().filter(|other| other.standing().binds(standing));
+        let reserved =
+            Sums::of(binding.map(|other| other.desired.requests(&other.spec).less(other.charged))).capped();
         let shortfalls: Vec<Shortfall> = (Resource::ALL.into_iter())
             .filter(|&resource| wanted[resource] > held[resource])
             .map(|resource| Shortfall {
                 resource,
                 requested: wanted[resource],
-                used: self.charged()[resource] - held[resource],
+                used: (self.charged()[resource] - held[resource]).saturating_add(reserved[resource]),
+                reserved: reserved[resource],
                 allocatable: self.policy.allocatable[resource],
             })
             .filter(|shortfall| shortfall.missing() > 0)
@@ -44,7 +48,7 @@ impl Node {
                 return Err(Misfit::Unrestartable(container.name.clone()));
             }
         }
-        self.fit(pod.charged, pod.desired.requests(&pod.spec))
+        self.fit(pod.charged, pod.desired.requests(&pod.spec), pod.standing())
     }
 
     /// A stored misfit with the figures of this moment. They move with every neighbour, so they
@@ -58,7 +62,8 @@ impl Node {
         let mut view = Arc::clone(pod);
         if let Some(pending) = &pod.pending {
             let misfit = self.current_misfit(pod, &pending.misfit);
-            Arc::make_mut(&mut view).pending = Some(Pending { misfit, ..*pending });
+            let wait = misfit.is_deferred().then(|| self.why_it_waits(pod));
+            Arc::make_mut(&mut view).pending = Some(Pending { misfit, wait, ..*pending });
         }
         view
     }
@@ -97,7 +102,7 @@ impl Node {
         match self.fit_desired(&pod) {
             Err(misfit) => self.set_pending(&pod, misfit, now),
             Ok(()) => {
-                let queued = Pending { misfit: Misfit::Deferred(Vec::new()), ..*pending };
+                let queued = Pending { misfit: Misfit::Deferred(Vec::new()), wait: None, ..*pending };
                 self.edit(uid, Save::Later, |pod| pod.pending = Some(queued));
             }
         }
@@ -185,8 +190,6 @@ impl Node {
             if misfit.is_deferred() { EventReason::ResizeDeferred } else { EventReason::ResizeInfeasible };
         self.record_resize(pod, reason, pod.generation, Some(misfit.to_string()), now);
         let since = same_reason.map_or(now.wall, |old| old.since);
-        self.edit(pod.uid, Save::Now, |pod| {
-            pod.pending = Some(Pending { misfit, generation: pod.generation, since })
-        });
+        self.edit(pod.uid, Save::Now, |pod| pod.pending = Some(Pending::new(misfit, pod.generation, since)));
     }
 }

@@ -1,9 +1,11 @@
-//! Requests about priority classes and namespaces.
+//! Requests about priority classes, namespaces and the Node object.
 
 use std::collections::BTreeMap;
 
 use super::{Effect, Node, Now, Refusal};
-use crate::model::{Catalog, DEFAULT_NAMESPACE, Deletion, Invalid, Namespace, PodKey, PriorityClass, Uid};
+use crate::model::{
+    Catalog, DEFAULT_NAMESPACE, Deletion, Invalid, Namespace, NodeSettings, PodKey, PriorityClass, Uid,
+};
 
 /// The catalog, with what it takes to store it and to undo changes to it.
 pub struct StoredCatalog {
@@ -65,6 +67,12 @@ impl Node {
             self.catalog.current.namespaces.insert(namespace.name.clone(), namespace.clone()),
             namespace,
         ))
+    }
+
+    /// An opt-out stops no eviction that has begun.
+    pub fn apply_settings(&mut self, settings: &NodeSettings) -> Result<Effect, Refusal> {
+        settings.check()?;
+        Ok(effect(Some(std::mem::replace(&mut self.catalog.current.node, settings.clone())), settings))
     }
 
     /// Begins to delete every pod in it, and returns them.

@@ -1,4 +1,4 @@
-//! What to do next for a pod that is deleted or has run its course.
+//! What to do next for a pod that is deleted, is evicted or has run its course.
 
 use std::time::Duration;
 
@@ -54,7 +54,11 @@ impl Node {
             work.job = Some(Job::TearingDown { discards: discard });
             tasks.push(Task::TearDown { discard });
         }
-        let why = if discard { "because the pod is deleted" } else { "because the pod has ended" };
+        let why = match pod.eviction {
+            Some(_) => "because the pod is preempted",
+            None if discard => "because the pod is deleted",
+            None => "because the pod has ended",
+        };
         tasks.extend(
             next.into_iter().filter_map(|index| self.stop(uid, index, grace_left(&pod, now), why, now)),
         );
@@ -62,11 +66,15 @@ impl Node {
     }
 }
 
-/// A deleted pod's containers share one grace period.
-fn grace_left(pod: &Pod, now: Now) -> Duration {
-    let Some(deletion) = &pod.deletion else {
-        return Duration::from_secs(pod.spec.termination_grace_seconds.into());
-    };
-    let elapsed = now.wall.duration_since(deletion.at).try_into().unwrap_or_default();
-    Duration::from_secs(deletion.grace_seconds.into()).saturating_sub(elapsed)
+/// The containers of a deleted or evicted pod share one grace period. If it is both, the first to
+/// run out counts.
+pub(super) fn grace_left(pod: &Pod, now: Now) -> Duration {
+    let own = pod.spec.termination_grace_seconds;
+    let deleted = pod.deletion.as_ref().map(|deletion| (deletion.at, deletion.grace_seconds));
+    let evicted = pod.eviction.as_ref().map(|eviction| (eviction.at, own));
+    let left = deleted.into_iter().chain(evicted).map(|(since, seconds)| {
+        let elapsed = now.wall.duration_since(since).try_into().unwrap_or_default();
+        Duration::from_secs(seconds.into()).saturating_sub(elapsed)
+    });
+    left.min().unwrap_or(Duration::from_secs(own.into()))
 }

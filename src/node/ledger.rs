@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::values::{TierSums, TierValues};
 use super::{NodePolicy, PodChange};
-use crate::model::{Amounts, Pod, PodKey, QosClass, Resource, Uid};
+use crate::model::{Amounts, Pod, PodKey, QosClass, Resource, Sums, Uid};
 
 /// How soon a change must reach the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,9 +56,17 @@ pub struct Ledger {
     pods: HashMap<Uid, Arc<Pod>>,
     names: BTreeMap<PodKey, Uid>,
     queue: BTreeSet<Rank>,
+    /// The pods that have a reservation.
+    reserved: BTreeSet<Uid>,
+    /// The pods that are charged more than they keep.
+    giving_way: BTreeSet<Uid>,
+    /// With the strays.
     charged: Amounts,
+    held_by_strays: Amounts,
+    kept: Sums,
     tiers: TierSums,
     room_freed: bool,
+    times_room_freed: u64,
     unsaved: Unsaved,
     /// Each pod changed since the last `take_changes`, and its need to be saved, as they were then.
     journal: BTreeMap<Uid, (Option<Arc<Pod>>, Option<Save>)>,
@@ -71,10 +79,15 @@ impl Ledger {
             pods: HashMap::new(),
             names: BTreeMap::new(),
             queue: BTreeSet::new(),
+            reserved: BTreeSet::new(),
+            giving_way: BTreeSet::new(),
             charged: held_by_strays,
+            held_by_strays,
+            kept: Sums::default(),
             tiers: TierSums::default(),
             // Allocatable may have risen since the pods were stored.
             room_freed: true,
+            times_room_freed: 0,
             unsaved: Unsaved::default(),
             journal: BTreeMap::new(),
         };
@@ -108,11 +121,32 @@ impl Ledger {
         self.charged
     }
 
+    pub fn reserved(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.reserved.iter().filter_map(|&uid| self.get(uid))
+    }
+
+    /// The pods that are terminating, or shrinking unhindered.
+    pub fn giving_way(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.giving_way.iter().filter_map(|&uid| self.get(uid))
+    }
+
+    pub fn held_by_strays(&self) -> Amounts {
+        self.held_by_strays
+    }
+
+    pub fn kept(&self) -> Sums {
+        self.kept
+    }
+
+    pub fn times_room_freed(&self) -> u64 {
+        self.times_room_freed
+    }
+
     pub fn tier_values(&self) -> TierValues {
         self.tiers.values(&self.policy)
     }
 
-    /// Whether any pod's charge has fallen since the last call.
+    /// Whether a charge has fallen or a reservation has ended since the last call.
     pub fn take_room_freed(&mut self) -> bool {
         std::mem::take(&mut self.room_freed)
     }
@@ -136,12 +170,15 @@ impl Ledger {
     }
 
     fn replace(&mut self, uid: Uid, pod: Option<Pod>, save: Save) {
-        let total = self.charged;
+        let (total, reservations) = (self.charged, self.reserved.len());
         let before = self.unlink(uid);
         if let Some(pod) = pod {
             self.link(Arc::new(pod));
         }
-        self.room_freed |= Resource::ALL.iter().any(|&resource| self.charged[resource] < total[resource]);
+        if total.less(self.charged) != Amounts::default() || self.reserved.len() < reservations {
+            self.room_freed = true;
+            self.times_room_freed += 1;
+        }
         let earlier_need = self.unsaved.0.get(&uid).copied();
         self.unsaved.0.insert(uid, earlier_need.map_or(save, |earlier| earlier.max(save)));
         self.journal.entry(uid).or_insert((before, earlier_need));
@@ -153,6 +190,10 @@ impl Ledger {
         }
         self.tiers.add(&self.policy, &pod);
         self.queue.extend(rank(&pod));
+        let keeps = pod.keeps();
+        self.kept = self.kept.plus(keeps);
+        self.giving_way.extend((keeps != pod.charged).then_some(pod.uid));
+        self.reserved.extend(pod.reservation().map(|_| pod.uid));
         self.names.insert(pod.key.clone(), pod.uid);
         self.pods.insert(pod.uid, pod);
     }
@@ -166,6 +207,9 @@ impl Ledger {
         if let Some(rank) = rank(&pod) {
             self.queue.remove(&rank);
         }
+        self.kept = self.kept.minus(pod.keeps());
+        self.giving_way.remove(&uid);
+        self.reserved.remove(&uid);
         self.names.remove(&pod.key);
         Some(pod)
     }

@@ -6,6 +6,7 @@
 //! store carries on where it was.
 
 mod admission;
+mod briefing;
 mod catalog;
 mod converge;
 mod cooldown;
@@ -16,6 +17,7 @@ mod facts;
 mod ledger;
 mod plan;
 mod policy;
+mod preemption;
 mod preview;
 mod progress;
 mod reconcile;
@@ -33,6 +35,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use crate::model::{Amounts, Catalog, ContainerStatus, Event, Outcome, Pod, PodKey, Role, Uid};
+use briefing::{Briefing, Contact};
 use catalog::StoredCatalog;
 use events::EventLog;
 use ledger::{Ledger, Save};
@@ -72,6 +75,7 @@ pub struct Node {
     timers: Timers,
     /// Decided, and not yet taken. Some wait here until their pod is stored.
     actions: Vec<Action>,
+    scheduler: Contact,
 }
 
 /// All that outlives the daemon.
@@ -106,6 +110,7 @@ impl Node {
             attention: uids.clone(),
             timers: Timers::default(),
             actions: Vec::new(),
+            scheduler: Contact::default(),
         };
         for uid in uids {
             node.initialize_again_after_reboot(uid);
@@ -137,6 +142,11 @@ impl Node {
     /// The room that all pods hold together.
     pub fn charged(&self) -> Amounts {
         self.ledger.charged()
+    }
+
+    /// Rises whenever a charge falls or a reservation ends.
+    pub fn times_room_freed(&self) -> u64 {
+        self.ledger.times_room_freed()
     }
 
     pub fn pod(&self, uid: Uid) -> Option<&Arc<Pod>> {
@@ -221,7 +231,9 @@ impl Node {
     /// What changed since the last call. Those changes can no longer be rolled back.
     pub fn take_changes(&mut self) -> Vec<PodChange> {
         self.events.checkpoint();
-        self.ledger.take_changes()
+        let changes = self.ledger.take_changes();
+        self.brief(&changes);
+        changes
     }
 
     /// Undoes the requests made since [`Node::take_changes`], for when they cannot be stored.
@@ -231,6 +243,7 @@ impl Node {
         self.events.roll_back();
         self.catalog.roll_back();
         self.nudges.clear();
+        self.briefing().into_iter().for_each(Briefing::forget_answers);
     }
 
     /// Changes a pod, if it is still there, and has it looked at.

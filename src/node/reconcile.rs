@@ -74,6 +74,7 @@ impl Node {
     }
 
     fn keep_up(&mut self, uid: Uid, now: Now) -> Vec<Task> {
+        self.expire_reservation(uid, now);
         let mut tasks = self.stop_for_resize(uid, now);
         tasks.extend(self.converge_files(uid, now));
         tasks.extend(self.start_containers(uid, now));

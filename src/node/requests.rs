@@ -8,7 +8,7 @@ use super::work::Nudge;
 use super::{Node, Now};
 use crate::model::{
     Annotations, ContainerStatus, Credentials, Deletion, EventReason, Invalid, Misfit, Obstacle, Pod,
-    PodDefinition, PodKey, QOS_ANNOTATION, Resource, Sizing, SizingChange, Uid, validate_resize,
+    PodDefinition, PodKey, QOS_ANNOTATION, Resource, Sizing, SizingChange, Standing, Uid, validate_resize,
     validate_sizing,
 };
 
@@ -24,6 +24,8 @@ pub enum Refusal {
     AlreadyExists(PodKey),
     #[error("{0} has ended or is being deleted, so it cannot be changed")]
     Ended(PodKey),
+    #[error("{0} was preempted, so it cannot be changed; delete it, and create it again")]
+    Preempted(PodKey),
     #[error("{key} has {what} {found}, not {expected}; read it again")]
     Stale { key: PodKey, what: &'static str, found: String, expected: String },
     #[error("the node has {0} pods, which is its maxPods; delete one, or raise that in the config")]
@@ -66,7 +68,8 @@ impl Node {
         }
         self.catalog().resolve_priority(&mut spec).map_err(|why| why.within(&key))?;
         let charged = sizing.requests(&spec);
-        self.fit(Default::default(), charged).map_err(Refusal::NoRoom)?;
+        let standing = Standing { priority: spec.priority, reservation: None };
+        self.fit(Default::default(), charged, standing).map_err(Refusal::NoRoom)?;
         self.make_way_for_pod(now)?;
         let pod = Pod {
             uid: origin.uid,
@@ -90,6 +93,7 @@ impl Node {
             started_at: None,
             finished_at: None,
             deletion: None,
+            eviction: None,
             unthrottled: false,
             trial_window: None,
         };
@@ -256,7 +260,9 @@ impl Node {
 
     fn changeable(&self, key: &PodKey, expected: Expected) -> Result<Arc<Pod>, Refusal> {
         let pod = self.expected(key, expected)?;
-        if pod.is_ending() {
+        if pod.eviction.is_some() && pod.deletion.is_none() {
+            return Err(Refusal::Preempted(key.clone()));
+        } else if pod.is_ending() {
             return Err(Refusal::Ended(key.clone()));
         }
         Ok(pod)

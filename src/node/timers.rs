@@ -13,6 +13,7 @@ pub enum Timer {
     Probe,
     Grace,
     Expiry,
+    Reservation,
     /// The end of this container's crash back-off.
     Start(usize),
 }

@@ -7,7 +7,6 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use procfs::ProcResult;
 use procfs::process::{Process, StatFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
@@ -111,12 +110,4 @@ pub fn join(cgroup: &Dir, root: &Path, pid: i32, oom_score_adj: i32) -> Result<(
     // Lowering a score needs a right that we may lack.
     let _ = std::fs::write(format!("/proc/{pid}/oom_score_adj"), oom_score_adj.to_string());
     Ok(())
-}
-
-/// Lets this process hold a few descriptors for each of many containers. Returns the soft and hard
-/// limits as they were.
-pub fn raise_descriptor_limit() -> io::Result<(u64, u64)> {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-    Ok((soft, hard))
 }

@@ -12,6 +12,7 @@ use crate::model::{
 };
 use crate::node::NodePolicy;
 use crate::paths;
+use crate::transport::{DialAddress, Dialer, TlsFlags};
 
 type SomeAmounts = PerResource<Option<u64>>;
 
@@ -35,9 +36,30 @@ pub struct Flags {
     /// What pods may request in total [default: the capacity, less a reserve]
     #[arg(long, value_name = "cpu=8,memory=16Gi", value_parser = parse_amounts)]
     allocatable: Option<SomeAmounts>,
-    /// [default: the host name]
+    /// [default: the name in --tls-cert, or else the host name]
     #[arg(long, value_name = "NAME")]
     node_name: Option<String>,
+    /// The scheduler that may evict pods to make room for a deferred resize [default: none]
+    #[arg(long, value_name = "unix:///PATH|https://HOST:PORT", value_parser = DialAddress::parse)]
+    scheduler: Option<DialAddress>,
+    #[command(flatten)]
+    tls: TlsFlags,
+}
+
+impl Flags {
+    fn or(self, other: Self) -> Self {
+        let [ours, theirs] = [self.allocatable, other.allocatable].map(Option::unwrap_or_default);
+        Self {
+            config: self.config.or(other.config),
+            socket: self.socket.or(other.socket),
+            state_dir: self.state_dir.or(other.state_dir),
+            cgroup_root: self.cgroup_root.or(other.cgroup_root),
+            allocatable: Some(PerResource::from_fn(|resource| ours[resource].or(theirs[resource]))),
+            node_name: self.node_name.or(other.node_name),
+            scheduler: self.scheduler.or(other.scheduler),
+            tls: self.tls.or(other.tls),
+        }
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -46,6 +68,7 @@ pub struct Config {
     pub state_dir: PathBuf,
     pub cgroup_root: Option<PathBuf>,
     pub node_name: String,
+    pub scheduler: Option<Dialer>,
     pub may_swap: bool,
     pub api_limits: api::Limits,
     allocatable: SomeAmounts,
@@ -66,10 +89,17 @@ impl Config {
             Err(cause) => reject!("cannot read the config file {}: {cause}", path.display()),
             Ok(text) => text,
         };
-        Self::read(&text).map_err(|why| why.within(path.display()))?.with_flags(flags)
+        Self::read(&text, &path, flags)
     }
 
-    fn read(text: &[u8]) -> Result<Self, Invalid> {
+    /// Faults in `text` are said to lie in `file`.
+    fn read(text: &[u8], file: &Path, flags: Flags) -> Result<Self, Invalid> {
+        let (config, in_file) = Self::from_file(text).map_err(|why| why.within(file.display()))?;
+        config.with_flags(flags.or(in_file))
+    }
+
+    /// The keys that have a flag are returned as that flag, and keep their default in the config.
+    fn from_file(text: &[u8]) -> Result<(Self, Flags), Invalid> {
         let documents = manifest::documents(text)?;
         if let Some(second) = documents.get(1) {
             return Err(Field::root(second).error("a config file holds one document"));
@@ -91,22 +121,38 @@ impl Config {
             "maxPods",
             "maxConnections",
             "maxWatchers",
+            "scheduler",
+            "tlsCertFile",
+            "tlsPrivateKeyFile",
+            "tlsCaFile",
         ])?;
         let path = |key| file.read(key, |field| field.text().map(PathBuf::from));
         let amounts = |key| Ok::<_, Invalid>(file.read(key, Field::amounts)?.unwrap_or_default());
         let most = |key| {
             Ok::<_, Invalid>(file.read(key, |field| field.parsed(parse_count))?.unwrap_or(DEFAULT_MOST))
         };
-        let host_name = || {
-            nix::unistd::gethostname()
-                .map_or("localhost".into(), |name| name.to_string_lossy().to_lowercase())
-        };
-        Ok(Self {
-            socket: path("socket")?.unwrap_or_else(paths::socket),
-            state_dir: path("stateDir")?.unwrap_or_else(paths::state_dir),
+        let in_file = Flags {
+            config: None,
+            socket: path("socket")?,
+            state_dir: path("stateDir")?,
             cgroup_root: path("cgroupRoot")?,
-            node_name: file.read("nodeName", Field::text)?.unwrap_or_else(host_name),
-            allocatable: amounts("allocatable")?,
+            allocatable: Some(amounts("allocatable")?),
+            node_name: file.read("nodeName", Field::text)?,
+            scheduler: file.read("scheduler", |field| field.parsed(DialAddress::parse))?,
+            tls: TlsFlags {
+                cert: path("tlsCertFile")?,
+                key: path("tlsPrivateKeyFile")?,
+                ca: path("tlsCaFile")?,
+            },
+        };
+        let config = Self {
+            socket: paths::socket(),
+            state_dir: paths::state_dir(),
+            cgroup_root: None,
+            node_name: nix::unistd::gethostname()
+                .map_or("localhost".into(), |name| name.to_string_lossy().to_lowercase()),
+            scheduler: None,
+            allocatable: SomeAmounts::default(),
             system_reserved: amounts("systemReserved")?,
             throttling_factor: file
                 .read("memoryThrottlingFactor", |field| field.unless_none(str::parse))?
@@ -126,24 +172,23 @@ impl Config {
             max_pods: most("maxPods")?,
             api_limits: api::Limits { connections: most("maxConnections")?, watchers: most("maxWatchers")? },
             may_swap: file.read("memorySwap", allows_swap)?.unwrap_or(false),
-        })
+        };
+        Ok((config, in_file))
     }
 
     fn with_flags(self, flags: Flags) -> Result<Self, Invalid> {
-        let allocatable = flags.allocatable.unwrap_or_default();
+        let scheduler = flags.scheduler.map(|address| Dialer::new(address, &flags.tls)).transpose()?;
+        let node_name = match scheduler.as_ref().and_then(|dialer| dialer.tls.as_ref()) {
+            Some(tls) => tls.own_name(flags.node_name)?,
+            None => flags.node_name.unwrap_or(self.node_name),
+        };
         Ok(Self {
             socket: flags.socket.unwrap_or(self.socket),
             state_dir: flags.state_dir.unwrap_or(self.state_dir),
-            cgroup_root: flags
-                .cgroup_root
-                .or(self.cgroup_root)
-                .as_deref()
-                .map(plain_full_path)
-                .transpose()?,
-            node_name: flags.node_name.unwrap_or(self.node_name),
-            allocatable: PerResource::from_fn(|resource| {
-                allocatable[resource].or(self.allocatable[resource])
-            }),
+            cgroup_root: flags.cgroup_root.as_deref().map(plain_full_path).transpose()?,
+            allocatable: flags.allocatable.unwrap_or_default(),
+            node_name,
+            scheduler,
             ..self
         })
     }
@@ -220,15 +265,19 @@ mod tests {
 
     const GI: u64 = 1 << 30;
 
+    fn read(text: &str) -> Result<Config, Invalid> {
+        Config::read(text.as_bytes(), Path::new("file"), Flags::default())
+    }
+
     #[test]
     fn flags_win_over_the_file_one_value_at_a_time() {
-        let file = Config::read(b"nodeName: a\nsocket: /s\nallocatable: {cpu: 4, memory: 1Gi}\n").unwrap();
+        let file = b"nodeName: a\nsocket: /s\nallocatable: {cpu: 4, memory: 1Gi}\n";
         let flags = Flags {
             node_name: Some("b".into()),
             allocatable: parse_amounts("cpu=9").ok(),
             ..Flags::default()
         };
-        let config = file.with_flags(flags).unwrap();
+        let config = Config::read(file, Path::new("file"), flags).unwrap();
         assert_eq!((&*config.node_name, &*config.socket), ("b", Path::new("/s")));
         assert_eq!(
             config.allocatable(Amounts { cpu: 2000, memory: 8 * GI }),
@@ -238,9 +287,7 @@ mod tests {
 
     #[test]
     fn allocatable_is_the_capacity_less_the_reserve() {
-        let allocatable = |file: &str, memory| {
-            Config::read(file.as_bytes()).unwrap().allocatable(Amounts { cpu: 2000, memory })
-        };
+        let allocatable = |file: &str, memory| read(file).unwrap().allocatable(Amounts { cpu: 2000, memory });
         assert_eq!(allocatable("", 64 * GI), Ok(Amounts { cpu: 2000, memory: 63 * GI }));
         assert_eq!(allocatable("# nothing\n", 500 << 20).unwrap().memory, 450 << 20);
         assert_eq!(
@@ -252,8 +299,7 @@ mod tests {
 
     #[test]
     fn memory_qos_is_off_until_it_is_configured() {
-        let policy =
-            |file: &str| Config::read(file.as_bytes())?.policy(Amounts { cpu: 1000, memory: GI }, 4096);
+        let policy = |file: &str| read(file)?.policy(Amounts { cpu: 1000, memory: GI }, 4096);
         let qos = |file| {
             policy(file).map(|set| {
                 (
@@ -275,7 +321,7 @@ mod tests {
             "memorySwap: {swapBehavior: LimitedSwap}",
             "maxPods: 0",
         ] {
-            assert!(policy(bad).unwrap_err().0.starts_with("line 1: "), "{bad}");
+            assert!(policy(bad).unwrap_err().0.starts_with("file: line 1: "), "{bad}");
         }
     }
 
@@ -286,7 +332,7 @@ mod tests {
             ("allocatable: {memory: 1Gi}", Value::Number(63 * GI)),
             ("allocatable: {memory: 1Ti}", Value::Max),
         ] {
-            let config = Config::read(file.as_bytes()).unwrap();
+            let config = read(file).unwrap();
             assert_eq!(
                 config
                     .root_memory_limit(&config.policy(Amounts { cpu: 1000, memory: 64 * GI }, 4096).unwrap()),
@@ -297,7 +343,7 @@ mod tests {
 
     #[test]
     fn a_misspelt_key_is_refused_with_its_line() {
-        let error = Config::read(b"\nsystemReserve: {}\n").unwrap_err().0;
-        assert_eq!(error, "line 2: systemReserve: unknown field; did you mean systemReserved?");
+        let error = read("\nsystemReserve: {}\n").unwrap_err().0;
+        assert_eq!(error, "file: line 2: systemReserve: unknown field; did you mean systemReserved?");
     }
 }

@@ -6,7 +6,6 @@ mod startup;
 mod trials;
 
 use std::error::Error;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -17,9 +16,9 @@ use signal_hook_tokio::Signals;
 use tokio::sync::oneshot;
 use tokio_stream::StreamExt;
 
-use crate::api;
-use crate::model::Invalid;
+use crate::daemon::SchedulerLink;
 use crate::runtime::keeper;
+use crate::{api, service_process};
 use config::{Config, Flags};
 
 /// How long replies that are on their way get, once the daemon has stopped.
@@ -59,20 +58,11 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    // A log that cannot be written, as after the terminal has closed, is no reason to stop.
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    let result = match arguments.command {
+    service_process::run("resizelet", || match arguments.command {
         Some(Command::Keeper { state_dir }) => keeper::run(&state_dir),
         Some(Command::UndoTrials) => trials::command(),
-        None => Config::load(arguments.flags).map_err(Box::from).and_then(|config| run(&config)),
-    };
-    let Err(error) = result else { return ExitCode::SUCCESS };
-    let _ = writeln!(std::io::stderr(), "resizelet: {error}");
-    ExitCode::from(if error.is::<Invalid>() { 2 } else { 1 })
+        None => run(&Config::load(arguments.flags)?),
+    })
 }
 
 fn run(config: &Config) -> Result<(), Box<dyn Error>> {
@@ -94,6 +84,9 @@ async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
 
     let (finished, mut finish) = oneshot::channel();
     std::thread::Builder::new().name("node".into()).spawn(move || finished.send(daemon.run()))?;
+    if let Some(dialer) = config.scheduler.clone() {
+        tokio::spawn(SchedulerLink::new(handle.clone(), dialer, config.node_name.clone()).run());
+    }
     let (stop_serving, stopped) = oneshot::channel::<()>();
     let server =
         api::serve(&socket, handle.clone(), host, config.node_name.clone(), config.api_limits, async {

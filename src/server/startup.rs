@@ -11,13 +11,14 @@ use nix::fcntl::Flock;
 use super::config::Config;
 use super::placement::place;
 use super::trials;
-use crate::api::Socket;
 use crate::cgroup::{self, Cgroup, Dir, EditWatch, Mount, Root};
 use crate::daemon::{self, Daemon, Handle, Host, LinuxHost, RootLimit, RootUpkeep};
 use crate::model::{Amounts, File as LimitFile, Pod, Protection, Resource};
 use crate::node::{Node, NodePolicy, Stored, cpu_of_pod_weight};
 use crate::runtime::{self, Link, StateDir};
+use crate::service_process;
 use crate::store::{Contents, Store};
+use crate::transport::Socket;
 
 const ROOT_SETTING: &str = "cgroup_root";
 
@@ -35,7 +36,7 @@ pub struct Started {
 pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     // First what changes nothing, so that an unfit machine is left as it was.
     let mount = Mount::find()?;
-    runtime::raise_descriptor_limit()?;
+    service_process::raise_descriptor_limit()?;
     let state_dir = Arc::new(StateDir::open(&config.state_dir)?);
     let lock = state_dir.lock_as_daemon()?;
     // A workload may be stalled by one, so this does not wait for the store or the root to be in order.
@@ -45,7 +46,7 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
         tracing::error!("{error}");
     }
     // Early, so that a client that starts in the same breath waits for us instead of failing.
-    let socket = Socket::bind(&config.socket)?;
+    let socket = Socket::bind(&config.socket, "--socket")?;
     let (store, Contents { pods, events, catalog }) = Store::open(&state_dir.database())?;
 
     let placement = place(&mount, config.cgroup_root.as_deref())?;

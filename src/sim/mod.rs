@@ -1,4 +1,4 @@
-//! For tests only: the real `node` and `actuate` on a fake kernel, a fake keeper, a fake disk and a
+//! For tests only: the real `node`, `actuate` and `scheduler` on a fake kernel, a fake keeper, a fake disk and a
 //! virtual clock.
 //!
 //! [`Sim`] moves in the smallest steps that the daemon and its workers take. `scenarios` drive it
@@ -8,6 +8,7 @@ mod chaos;
 mod host;
 mod kernel;
 mod scenarios;
+mod scheduler;
 mod script;
 mod workers;
 mod workload;
@@ -21,6 +22,7 @@ use jiff::Timestamp;
 use crate::actuate::{self, PodCgroups, Tiers};
 use crate::model::{Amounts, Catalog, Event, Pod, Run, Uid, parse_amounts};
 use crate::node::{Fact, Node, NodePolicy, Now, Stored};
+use scheduler::Link;
 use workers::Job;
 
 pub use host::FakeHost;
@@ -72,6 +74,7 @@ pub struct Sim {
     open: HashMap<Uid, Arc<PodCgroups>>,
     /// The keeper's records.
     runs: BTreeMap<(Uid, usize), Run>,
+    link: Option<Link>,
     pods_made: u128,
     boots: u32,
 }
@@ -97,6 +100,7 @@ impl Sim {
             facts: VecDeque::new(),
             open: HashMap::new(),
             runs: BTreeMap::new(),
+            link: None,
             pods_made: 0,
             boots: 0,
         }
@@ -134,6 +138,7 @@ impl Sim {
             self.tiers.sync().unwrap();
         }
         self.node.take_changes();
+        self.send_reports();
     }
 
     /// Says whether there was a fact.
@@ -155,6 +160,7 @@ impl Sim {
             catalog: self.disk.catalog.clone(),
             ..Stored::default()
         };
+        self.cut_stream();
         (self.jobs, self.facts, self.open) = Default::default();
         self.kernel.state().writes_until_crash = None;
         let cgroups: Vec<String> = self.kernel.state().cgroups.keys().cloned().collect();
@@ -176,7 +182,7 @@ impl Sim {
     /// whether there was anything to do.
     fn step_in_order(&mut self, until: Instant) -> bool {
         self.turn();
-        if self.deliver_fact() {
+        if self.deliver_fact() || self.dial() || self.deliver_report() || self.deliver_advice() {
             return true;
         }
         if let Some(&job) = self.due_jobs().first() {

@@ -16,7 +16,12 @@ use crate::model::{Catalog, Event, Pod, Uid};
 use watermark::Watermark;
 
 /// Step `n` takes a store from format `n` to `n + 1`. Only ever append to this.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("schema.sql"),
+    // Format 2 adds evictions, reservations and the node's opt-out. The tables are the same, but a
+    // version that overlooked those fields would start evicted pods again.
+    "",
+];
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -2,11 +2,12 @@ use std::fs;
 
 use super::*;
 use crate::model::fixtures::{MI, definition};
-use crate::model::{Obstacle, Phase};
+use crate::model::{EventReason, Obstacle, Phase};
 use crate::sim::Sim;
 
-/// A store as format 1 wrote it. Every later version must open it, so never edit it.
+/// A store as each format wrote it. Every later version must open these, so never edit them.
 const FORMAT_1: &str = include_str!("../../tests/fixtures/store-format-1.sql");
+const FORMAT_2: &str = include_str!("../../tests/fixtures/store-format-2.sql");
 
 fn sample() -> (Vec<Pod>, Vec<Event>) {
     let mut sim = Sim::new("cpu=2");
@@ -51,6 +52,23 @@ fn format_1_opens() {
     assert_eq!((pod("done").phase(), pod("done").containers[0].final_exit_code()), (Phase::Failed, Some(3)));
     assert_eq!((pod("whole").spec.containers.len(), pod("whole").spec.priority), (3, 7));
     assert!(store.events().unwrap().len() > 10 && store.setting("cgroup_root").unwrap().is_some());
+}
+
+#[test]
+fn format_2_opens() {
+    let dir = tempfile::tempdir().unwrap();
+    Connection::open(dir.path().join("db")).unwrap().execute_batch(FORMAT_2).unwrap();
+    let (_, Contents { pods, events, catalog }) = Store::open(&dir.path().join("db")).unwrap();
+    let [gone, low, high] = &pods[..] else { panic!("{pods:?}") };
+    assert_eq!(
+        [gone, low].map(|pod| (pod.eviction.is_some(), pod.phase())),
+        [(true, Phase::Failed), (true, Phase::Running)]
+    );
+    assert_eq!(
+        (high.reservation().unwrap().place, catalog.node.preemption_disabled_by),
+        (1, vec!["ops".to_owned()])
+    );
+    assert_eq!(events.iter().filter(|event| event.reason == EventReason::Preempted).count(), 2);
 }
 
 fn spoil(sql: &'static str) -> impl Fn(&Path) {
@@ -164,5 +182,5 @@ fn a_migration_happens_whole_or_not_at_all() {
     for _ in 0..2 {
         assert_eq!(open_after(&[adds_table]).unwrap().1, contents);
     }
-    assert!(matches!(Store::open(&path), Err(Error::TooNew { found: 2, .. })));
+    assert!(matches!(Store::open(&path), Err(Error::TooNew { found: 3, .. })));
 }

@@ -1,7 +1,7 @@
-//! Priority classes and namespaces.
+//! Priority classes, namespaces and the node's settings.
 
 use super::definition::{preemption_policy, preemption_policy_to_wire};
-use crate::model::{Invalid, Namespace, PriorityClass};
+use crate::model::{Invalid, Namespace, NodeSettings, PriorityClass};
 use crate::v1;
 
 impl PriorityClass {
@@ -35,5 +35,15 @@ impl Namespace {
 
     pub fn into_wire(self) -> v1::Namespace {
         v1::Namespace { name: self.name, labels: self.labels }
+    }
+}
+
+impl NodeSettings {
+    pub fn from_wire(spec: Option<v1::NodeSpec>) -> Self {
+        Self { preemption_disabled_by: spec.unwrap_or_default().disable_resize_preemption }
+    }
+
+    pub fn into_wire(self) -> v1::NodeSpec {
+        v1::NodeSpec { disable_resize_preemption: self.preemption_disabled_by }
     }
 }

@@ -2,6 +2,7 @@
 
 mod catalog;
 mod change;
+mod contract;
 mod definition;
 
 use jiff::Timestamp;
@@ -9,6 +10,7 @@ use jiff::Timestamp;
 use crate::model::{Amounts, PerResource, Resource, Resources};
 use crate::v1;
 
+pub use contract::one_line;
 pub use definition::{container_from_wire, container_to_wire};
 
 impl From<PerResource<Option<u64>>> for v1::ResourceList {

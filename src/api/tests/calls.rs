@@ -283,8 +283,8 @@ async fn health_and_reflection_answer() {
 fn the_socket_is_private_and_replaces_only_a_dead_one() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("new/socket");
-    let refusal = || Socket::bind(&path).err().unwrap().to_string();
-    let socket = Socket::bind(&path).unwrap();
+    let refusal = || Socket::bind(&path, "--socket").err().unwrap().to_string();
+    let socket = Socket::bind(&path, "--socket").unwrap();
     assert_eq!(path.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(refusal().contains("is listening there"));
     drop(socket);
@@ -293,5 +293,5 @@ fn the_socket_is_private_and_replaces_only_a_dead_one() {
     assert!(refusal().contains("no socket"));
     std::fs::remove_file(&path).unwrap();
     drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
-    assert!(Socket::bind(&path).is_ok());
+    assert!(Socket::bind(&path, "--socket").is_ok());
 }

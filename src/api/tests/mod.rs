@@ -42,7 +42,7 @@ impl Server {
         let daemon = Daemon::new(node, store, host.clone(), inbox, tokio::runtime::Handle::current());
         std::thread::spawn(|| daemon.run());
 
-        let (socket, served) = (Socket::bind(&dir.path().join("socket")).unwrap(), handle.clone());
+        let (socket, served) = (Socket::bind(&dir.path().join("socket"), "").unwrap(), handle.clone());
         tokio::spawn(async move {
             serve(&socket, served, host, "node".into(), LIMITS, std::future::pending()).await
         });

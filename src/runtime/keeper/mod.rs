@@ -25,8 +25,9 @@ use tokio::sync::mpsc;
 
 use super::protocol::{Order, Report, to_line};
 use super::state_dir::make_private;
-use super::{StateDir, StateDirError, raise_descriptor_limit};
+use super::{StateDir, StateDirError};
 use crate::model::{Run, Uid};
+use crate::service_process::raise_descriptor_limit;
 
 pub(super) use spawn::detach;
 

@@ -1,6 +1,6 @@
 //! What goes wrong.
 
-use super::{Chaos, NAMES};
+use super::Chaos;
 use crate::model::fixtures::{MI, key};
 use crate::model::{File, Value};
 use crate::node::Fact;
@@ -29,7 +29,7 @@ impl Chaos {
                 self.note(format_args!("the disk is full: {set}"));
             }
             14..20 => {
-                self.sim.stalled = Some(self.pick(&NAMES)).filter(|_| set);
+                self.sim.stalled = Some(self.some_name()).filter(|_| set);
                 self.note(format_args!("the kernel is slow for {:?}", self.sim.stalled));
             }
             20 if set => {

@@ -4,8 +4,10 @@
 //! `RESIZELET_SEEDS=FIRST..END` chooses the seeds. A single seed also prints its steps.
 
 mod faults;
+mod preemption_rules;
 mod requests;
 mod rules;
+mod scheduling;
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -15,11 +17,13 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
+use super::scheduler::Scheduler;
 use super::{Sim, Workload, policy};
+use crate::model::Amounts;
 use crate::node::NodePolicy;
 use rules::{Broken, Rules};
 
-const NAMES: [&str; 3] = ["a", "b", "c"];
+const NAMES: [&str; 5] = ["a", "b", "c", "d", "e"];
 const RANDOM_STEPS: usize = 600;
 const MOST_FAILURES: usize = 10;
 /// Short, so that a run has many trials.
@@ -29,6 +33,7 @@ const LONG_TIME: Duration = Duration::from_mins(11);
 
 struct Chaos {
     sim: Sim,
+    scheduler: Option<Scheduler>,
     rules: Rules,
     random: Rng,
     verbose: bool,
@@ -46,7 +51,12 @@ impl Chaos {
             trial_window: WINDOW,
             ..policy("cpu=5,memory=2Gi")
         };
-        Self { sim: Sim::with_policy(policy), rules: Rules::default(), random, verbose, last_event: 0 }
+        let scheduler = random.bool().then(|| Scheduler::new(&[]));
+        let allocatable =
+            if scheduler.is_some() { Amounts { cpu: 5000, memory: 3 << 30 } } else { policy.allocatable };
+        let mut sim = Sim::with_policy(NodePolicy { allocatable, ..policy });
+        scheduler.iter().for_each(|scheduler| sim.use_scheduler(scheduler, "node"));
+        Self { sim, scheduler, rules: Rules::default(), random, verbose, last_event: 0 }
     }
 
     fn run(&mut self) -> Result<(), Broken> {
@@ -70,7 +80,7 @@ impl Chaos {
 
     fn random_step(&mut self) -> Result<(), Broken> {
         let mut began = self.sim.now.steady;
-        match self.random.u8(..100) {
+        match self.random.u8(..if self.scheduler.is_some() { 140 } else { 100 }) {
             0..45 => {
                 if let Some(job) = self.random.choice(self.sim.due_jobs()) {
                     began = self.sim.jobs[job].began;
@@ -85,7 +95,8 @@ impl Chaos {
             83..84 => drop(self.sim.save()),
             84..91 => self.request(),
             91..96 => self.change_usage(),
-            _ => self.fault(),
+            96..100 => self.fault(),
+            _ => self.scheduler_step(),
         }
         self.check(began)?;
         // The daemon may also die between hearing of something and acting on it.
@@ -133,6 +144,11 @@ impl Chaos {
             (cgroup.workload, cgroup.frozen, cgroup.unreadable) = (Workload::Steady, false, false);
             (cgroup.anonymous, cgroup.shared, cgroup.stuck_cache) = (0, 0, 0);
         }
+    }
+
+    /// With a scheduler, the node is crowded.
+    fn some_name(&mut self) -> &'static str {
+        self.pick(if self.scheduler.is_some() { &NAMES } else { &NAMES[..3] })
     }
 
     fn pick<T: Copy>(&mut self, options: &[T]) -> T {

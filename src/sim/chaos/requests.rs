@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Chaos, NAMES, WINDOW};
+use super::{Chaos, WINDOW};
 use crate::model::fixtures::{MI, definition, key};
-use crate::model::{PodDefinition, ResizePolicy, Resource, RestartPolicy, Role, SizingChange, Uid};
+use crate::model::{
+    PodDefinition, PreemptionPolicy, ResizePolicy, Resource, RestartPolicy, Role, SizingChange, Uid,
+};
 use crate::node::{Expected, Refusal};
 use crate::sim::Workload;
 
@@ -18,7 +20,7 @@ const LOOSE_POD: &str = "c";
 impl Chaos {
     /// As in the daemon, a request is acknowledged once it is stored, and is undone if it cannot be.
     pub(super) fn request(&mut self) {
-        let name = self.pick(&NAMES);
+        let name = self.some_name();
         let Ok(uid) = self.ask(name) else { return self.sim.node.roll_back() };
         if self.random.u8(..40) == 0 {
             self.crash();
@@ -81,6 +83,10 @@ impl Chaos {
         pod.spec.containers[0].role = self.pick(&[Role::App, Role::App, Role::Init, Role::Sidecar]);
         pod.spec.restart_policy =
             self.pick(&[RestartPolicy::Always, RestartPolicy::OnFailure, RestartPolicy::Never]);
+        pod.spec.priority = self.random.i32(0..3);
+        if self.random.u8(..8) == 0 {
+            pod.spec.preemption_policy = PreemptionPolicy::Never;
+        }
         let restarts_on = self.pick(&[None, None, Some(Resource::Cpu), Some(Resource::Memory)]);
         if let Some(resource) = restarts_on.filter(|_| pod.spec.restart_policy != RestartPolicy::Never) {
             pod.spec.containers[1].resize_policy[resource] = ResizePolicy::RestartContainer;
@@ -90,7 +96,7 @@ impl Chaos {
 
     /// A container's cgroup that exists, if the one that was drawn does.
     pub(super) fn some_cgroup(&mut self) -> Option<String> {
-        Some(format!("{}/c{}", self.pick(&NAMES), self.random.u8(..2)))
+        Some(format!("{}/c{}", self.some_name(), self.random.u8(..2)))
             .filter(|name| self.sim.kernel.state().has(name))
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::WINDOW;
+use super::preemption_rules::PreemptionRules;
 use crate::model::fixtures::key;
 use crate::model::{ContainerState, File, Level, Outcome, Pod, Resource, Sizing, Uid, Value};
 use crate::node::Fact;
@@ -24,6 +25,7 @@ macro_rules! require {
         }
     };
 }
+pub(super) use require;
 
 #[derive(Default)]
 pub struct Rules {
@@ -33,6 +35,7 @@ pub struct Rules {
     without_trial: BTreeSet<Uid>,
     /// Pods whose files have been changed by someone else, or lost in a reboot.
     disturbed: BTreeSet<Uid>,
+    preemption: PreemptionRules,
     pub writes_seen: usize,
     pub reached: Reached,
 }
@@ -42,7 +45,10 @@ pub struct Rules {
 pub struct Reached(BTreeMap<&'static str, u64>);
 
 impl Reached {
-    const CASES: [&str; 7] = [
+    const CASES: [&str; 10] = [
+        "crashes in an eviction",
+        "evictions",
+        "growth beside a reservation",
         "crashes",
         "crashes in a trial",
         "decreases",
@@ -52,7 +58,7 @@ impl Reached {
         "requests during a cooldown",
     ];
 
-    fn count(&mut self, case: &'static str, happened: bool) {
+    pub fn count(&mut self, case: &'static str, happened: bool) {
         *self.0.entry(case).or_default() += u64::from(happened);
     }
 
@@ -88,6 +94,7 @@ impl Rules {
     }
 
     pub fn note_crash(&mut self, sim: &Sim) {
+        self.preemption.note_crash(sim, &mut self.reached);
         self.reached.count("crashes", true);
         self.reached.count(
             "crashes in a trial",
@@ -112,6 +119,7 @@ impl Rules {
             sim.facts.push_back(Fact::Edited(pod.uid));
         }
         self.check_room(sim)?;
+        self.preemption.check(sim, &mut self.reached)?;
         self.check_acknowledged(sim)
     }
 
@@ -218,6 +226,7 @@ impl Rules {
     }
 
     pub fn check_converged(&self, sim: &Sim) -> Result<(), Broken> {
+        self.preemption.check_converged(sim)?;
         let (node, policy) = (&sim.node, sim.node.policy());
         for pod in node.pods().filter(|pod| pod.finished_at.is_none()) {
             require!(!pod.is_ending() && pod.in_progress.is_none(), "convergence: {pod:?}");

@@ -1,13 +1,17 @@
 mod admission;
+mod budgets;
 mod catalog;
+mod decisions;
 mod lifecycle;
 mod memory;
 mod memory_qos;
+mod preemption;
 mod restart;
 mod trial;
 mod upstream;
 mod writes;
 
+use super::scheduler::Scheduler;
 use super::{Sim, policy};
 use crate::model::File::{CpuMax, CpuWeight, MemoryHigh, MemoryLow, MemoryMax, MemoryMin};
 use crate::model::Outcome::Applied;
@@ -40,4 +44,31 @@ fn holds(outcome: Outcome) -> Vec<Hold> {
 
 fn queue(sim: &Sim) -> Vec<String> {
     sim.node.deferred().map(|pod| pod.key.name.clone()).collect()
+}
+
+fn ranked(name: &str, priority: i32, size: &str) -> PodDefinition {
+    let mut pod = flexible(name, size);
+    pod.spec.priority = priority;
+    pod
+}
+
+fn labelled(mut pod: PodDefinition, app: &str) -> PodDefinition {
+    pod.labels.insert("app".into(), app.into());
+    pod
+}
+
+/// Each pod is a name, a priority and a size.
+fn node_with(allocatable: &str, pods: &[(&str, i32, &str)]) -> Sim {
+    let mut sim = Sim::new(allocatable);
+    pods.iter().for_each(|&(name, priority, size)| sim.create(ranked(name, priority, size)));
+    sim
+}
+
+fn evicted(sim: &Sim) -> Vec<String> {
+    sim.node.pods().filter(|pod| pod.eviction.is_some()).map(|pod| pod.key.name.clone()).collect()
+}
+
+#[track_caller]
+fn why(sim: &Sim, name: &str) -> String {
+    sim.pod(name).pending.as_ref().unwrap().wait.as_ref().unwrap().to_string()
 }

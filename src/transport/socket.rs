@@ -1,4 +1,4 @@
-//! The daemon's Unix socket, which no other user can open at any moment.
+//! A Unix socket that no other user can open at any moment.
 
 use std::fs;
 use std::io;
@@ -11,10 +11,11 @@ use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bin
 use nix::sys::stat::{Mode, fchmod};
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {}: {cause}. Name another path with --socket", path.display())]
+#[error("cannot listen on {}: {cause}. Name another path with {flag}", path.display())]
 pub struct BindError {
     path: PathBuf,
     cause: io::Error,
+    flag: &'static str,
 }
 
 /// Removes its file when dropped. Clients that connect before it is served wait in line.
@@ -24,14 +25,15 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn bind(path: &Path) -> Result<Self, BindError> {
+    /// `flag` is the one that names the path.
+    pub fn bind(path: &Path, flag: &'static str) -> Result<Self, BindError> {
         match clear(path).and_then(|()| listen_privately(path)) {
             Ok(listener) => Ok(Self { listener, path: path.to_owned() }),
-            Err(cause) => Err(BindError { path: path.to_owned(), cause }),
+            Err(cause) => Err(BindError { path: path.to_owned(), cause, flag }),
         }
     }
 
-    pub(super) fn listener(&self) -> io::Result<tokio::net::UnixListener> {
+    pub fn listener(&self) -> io::Result<tokio::net::UnixListener> {
         tokio::net::UnixListener::from_std(self.listener.try_clone()?)
     }
 }
@@ -42,7 +44,7 @@ impl Drop for Socket {
     }
 }
 
-/// Removes a socket that a dead daemon left, and nothing else.
+/// Removes a socket that a dead server left, and nothing else.
 fn clear(path: &Path) -> io::Result<()> {
     let Ok(existing) = path.symlink_metadata() else {
         return path.parent().map_or(Ok(()), fs::create_dir_all);

@@ -1,0 +1,52 @@
+//! Those who follow the node's changes. None of them is ever waited for.
+
+use std::sync::Arc;
+
+use tokio::sync::{broadcast, mpsc, oneshot};
+
+use crate::model::{Pod, Report, Update};
+use crate::node::Node;
+
+/// How many changes a watcher or the scheduler may fall behind.
+const BACKLOG: usize = 1024;
+
+/// One entry of a watch.
+#[derive(Debug, Clone)]
+pub enum Watched {
+    Added(Arc<Pod>),
+    Modified(Arc<Pod>),
+    Deleted(Arc<Pod>),
+}
+
+/// What one stream sends to the scheduler.
+pub struct Feed {
+    pub snapshot: Update,
+    pub reports: mpsc::Receiver<Report>,
+    /// Completes once there will be no more reports, however many are still queued.
+    pub cut_off: oneshot::Receiver<()>,
+}
+
+pub struct Audience {
+    pub watchers: broadcast::Sender<Watched>,
+    scheduler: Option<(mpsc::Sender<Report>, oneshot::Sender<()>)>,
+}
+
+impl Default for Audience {
+    fn default() -> Self {
+        Self { watchers: broadcast::Sender::new(BACKLOG), scheduler: None }
+    }
+}
+
+impl Audience {
+    pub fn admit_scheduler(&mut self, node: &mut Node) -> Feed {
+        let ((sender, reports), (fed, cut_off)) = (mpsc::channel(BACKLOG), oneshot::channel());
+        self.scheduler = Some((sender, fed));
+        Feed { snapshot: node.meet_scheduler(), reports, cut_off }
+    }
+
+    pub fn brief_scheduler(&mut self, node: &mut Node) {
+        for report in node.take_reports() {
+            self.scheduler.take_if(|(sender, _)| sender.try_send(report).is_err());
+        }
+    }
+}

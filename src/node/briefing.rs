@@ -1,0 +1,154 @@
+//! Keeps a connected scheduler up to date, and remembers what it has been told and has said.
+
+use std::collections::HashMap;
+
+use super::{Node, PodChange};
+use crate::model::{NodeTerms, Occupant, Pod, Report, Uid, Update, Wait};
+
+/// None of it is stored.
+#[derive(Default)]
+pub enum Contact {
+    #[default]
+    Unconfigured,
+    Lost(String),
+    Connected(Briefing),
+}
+
+pub struct Briefing {
+    version: u64,
+    terms: NodeTerms,
+    pods: HashMap<Uid, Briefed>,
+    /// They follow the change that they caused.
+    answers: Vec<Report>,
+    outbox: Vec<Report>,
+}
+
+struct Briefed {
+    occupant: Occupant,
+    /// The version since which it has had its labels and readiness, on which budgets rest.
+    steady_since: u64,
+    /// The last word on its deferred resize.
+    wait: Option<Wait>,
+}
+
+fn generation(occupant: &Occupant) -> Option<u64> {
+    occupant.claim.growth.map(|growth| growth.generation)
+}
+
+impl Briefing {
+    /// Says whether it was news.
+    fn note(&mut self, occupant: &Occupant, version: u64) -> bool {
+        let mut fresh = Briefed { occupant: occupant.clone(), steady_since: version, wait: None };
+        if let Some(known) = self.pods.get_mut(&occupant.uid) {
+            if known.occupant == *occupant {
+                return false;
+            }
+            if (&known.occupant.labels, known.occupant.ready) == (&occupant.labels, occupant.ready) {
+                fresh.steady_since = known.steady_since;
+            }
+            fresh.wait = known.wait.take().filter(|_| generation(&known.occupant) == generation(occupant));
+        }
+        self.pods.insert(occupant.uid, fresh);
+        true
+    }
+
+    pub fn has_sent(&self, version: u64) -> bool {
+        (1..=self.version).contains(&version)
+    }
+
+    /// Whether a scheduler at `version` knew the labels and readiness that the pod has now.
+    pub fn was_known_at(&self, pod: &Pod, version: u64) -> bool {
+        self.pods.get(&pod.uid).is_some_and(|Briefed { occupant, steady_since, .. }| {
+            *steady_since <= version && (&occupant.labels, occupant.ready) == (&pod.labels, pod.is_ready())
+        })
+    }
+
+    pub fn wait_of(&self, pod: &Pod) -> Option<&Wait> {
+        self.pods
+            .get(&pod.uid)
+            .filter(|known| generation(&known.occupant) == Some(pod.generation))?
+            .wait
+            .as_ref()
+    }
+
+    pub fn set_wait(&mut self, uid: Uid, of_generation: u64, wait: Option<Wait>) {
+        if let Some(known) =
+            self.pods.get_mut(&uid).filter(|known| generation(&known.occupant) == Some(of_generation))
+        {
+            known.wait = wait;
+        }
+    }
+
+    pub fn answer(&mut self, decision: u64, refusal: Option<String>) {
+        self.answers.push(Report::Answer { decision, refusal });
+    }
+
+    pub fn forget_answers(&mut self) {
+        self.answers.clear();
+    }
+}
+
+impl Node {
+    /// Begins a stream, and returns its snapshot. Every request made so far must be stored.
+    pub fn meet_scheduler(&mut self) -> Update {
+        let (version, terms) = (1, self.terms());
+        let pods: Vec<Occupant> = self.pods().filter_map(|pod| Occupant::of(pod)).collect();
+        let mut briefing =
+            Briefing { version, terms, pods: HashMap::new(), answers: Vec::new(), outbox: Vec::new() };
+        for pod in &pods {
+            briefing.note(pod, version);
+        }
+        self.scheduler = Contact::Connected(briefing);
+        Update { version, terms, pods, removed: Vec::new() }
+    }
+
+    /// Reservations and evictions go on without it.
+    pub fn lose_scheduler(&mut self, why: String) {
+        self.scheduler = Contact::Lost(why);
+    }
+
+    /// `None` if no scheduler is configured, and otherwise why it is not connected, if so.
+    pub fn scheduler_state(&self) -> Option<Result<(), &str>> {
+        match &self.scheduler {
+            Contact::Unconfigured => None,
+            Contact::Lost(why) => Some(Err(why)),
+            Contact::Connected(_) => Some(Ok(())),
+        }
+    }
+
+    /// What to send the scheduler, as of the last [`Node::take_changes`].
+    pub fn take_reports(&mut self) -> Vec<Report> {
+        self.briefing().map(|briefing| std::mem::take(&mut briefing.outbox)).unwrap_or_default()
+    }
+
+    pub(super) fn briefing(&mut self) -> Option<&mut Briefing> {
+        if let Contact::Connected(briefing) = &mut self.scheduler { Some(briefing) } else { None }
+    }
+
+    pub(super) fn terms(&self) -> NodeTerms {
+        NodeTerms {
+            allocatable: self.policy.allocatable.less(self.ledger.held_by_strays()),
+            preemption_disabled: !self.catalog().node.preemption_disabled_by.is_empty(),
+        }
+    }
+
+    pub(super) fn brief(&mut self, changes: &[PodChange]) {
+        let terms = self.terms();
+        let Some(briefing) = self.briefing() else { return };
+        let mut update = Update { version: briefing.version + 1, terms, ..Update::default() };
+        for PodChange { before, after } in changes {
+            match (after.as_deref().and_then(Occupant::of), before) {
+                (Some(now), _) if briefing.note(&now, update.version) => update.pods.push(now),
+                (None, Some(gone)) if briefing.pods.remove(&gone.uid).is_some() => {
+                    update.removed.push(gone.uid)
+                }
+                _ => {}
+            }
+        }
+        if terms != briefing.terms || !update.pods.is_empty() || !update.removed.is_empty() {
+            (briefing.version, briefing.terms) = (update.version, terms);
+            briefing.outbox.push(Report::Change(update));
+        }
+        briefing.outbox.append(&mut briefing.answers);
+    }
+}

@@ -1,0 +1,120 @@
+//! What must hold of evictions and reservations. It does its own sums, from each step's before and after.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::rules::{Broken, Reached, require};
+use crate::model::{Pod, PreemptionPolicy, Resource, Uid};
+use crate::sim::Sim;
+
+type Pods = BTreeMap<Uid, Arc<Pod>>;
+
+#[derive(Default)]
+pub struct PreemptionRules {
+    before: Pods,
+}
+
+impl PreemptionRules {
+    /// What was not stored is gone, and that is no step.
+    pub fn note_crash(&mut self, sim: &Sim, reached: &mut Reached) {
+        reached.count(
+            "crashes in an eviction",
+            sim.node.pods().any(|pod| pod.eviction.is_some() && pod.finished_at.is_none()),
+        );
+        self.before.clone_from(&sim.disk.pods);
+    }
+
+    pub fn check(&mut self, sim: &Sim, reached: &mut Reached) -> Result<(), Broken> {
+        let now: Pods = sim.node.pods().map(|pod| (pod.uid, Arc::clone(pod))).collect();
+        let before = std::mem::replace(&mut self.before, now);
+        let was_evicted = |pod: &Pod| before.get(&pod.uid).is_some_and(|then| then.eviction.is_some());
+        for pod in sim.node.pods() {
+            require!(pod.eviction.is_some() || !was_evicted(pod), "evictions: {} is back", pod.key);
+            check_reservations(sim, &before, pod, reached)?;
+        }
+        let victims: Vec<&Arc<Pod>> =
+            sim.node.pods().filter(|pod| pod.eviction.is_some() && !was_evicted(pod)).collect();
+        reached.count("evictions", !victims.is_empty());
+        reached.count("evictions of several", victims.len() > 1);
+        let Some(eviction) = victims.first().and_then(|victim| victim.eviction.as_ref()) else {
+            return Ok(());
+        };
+        let pod = before.values().find(|pod| pod.key == eviction.for_pod).unwrap();
+        require!(may_preempt(sim, pod), "evictions: {} may not preempt", pod.key);
+        let uids: Vec<Uid> = victims.iter().map(|victim| victim.uid).collect();
+        require!(
+            will_fit(sim, &before, pod, |other| uids.contains(&other.uid)),
+            "evictions: the victims are too few"
+        );
+        for victim in victims {
+            require!(
+                victim.spec.priority < pod.spec.priority,
+                "evictions: {} has no lower priority",
+                victim.key
+            );
+            let the_rest = |other: &Pod| uids.contains(&other.uid) && other.uid != victim.uid;
+            require!(!will_fit(sim, &before, pod, the_rest), "evictions: {} could be spared", victim.key);
+        }
+        Ok(())
+    }
+
+    /// With a scheduler, nobody still waits whom preemption could help.
+    pub fn check_converged(&self, sim: &Sim) -> Result<(), Broken> {
+        for pod in sim.node.pods() {
+            let lower = |other: &Pod| other.spec.priority < pod.spec.priority;
+            let is_owed =
+                sim.link.is_some() && may_preempt(sim, pod) && will_fit(sim, &self.before, pod, lower);
+            require!(!is_owed && pod.reservation().is_none(), "convergence: nobody is preempted for {pod:?}");
+        }
+        Ok(())
+    }
+}
+
+fn may_preempt(sim: &Sim, pod: &Pod) -> bool {
+    pod.pending.as_ref().is_some_and(|pending| pending.misfit.is_deferred())
+        && pod.spec.preemption_policy != PreemptionPolicy::Never
+        && pod.holds().is_empty()
+        && sim.node.catalog().node.preemption_disabled_by.is_empty()
+}
+
+fn is_bound_by(pod: &Pod, other: &Pod) -> bool {
+    let turn = |pod: &Pod| (-pod.spec.priority, pod.reservation().map_or(u64::MAX, |own| own.place));
+    other.reservation().is_some() && !other.is_ending() && turn(other) < turn(pod)
+}
+
+/// Once all that is under way has happened, and the `victims` are gone.
+fn will_fit(sim: &Sim, pods: &Pods, pod: &Pod, victims: impl Fn(&Pod) -> bool) -> bool {
+    Resource::ALL.into_iter().all(|resource| {
+        let wanted = |pod: &Pod| pod.desired.requests(&pod.spec)[resource];
+        let stays = |pod: &Pod| match pod.obstacle() {
+            Some(_) => pod.charged[resource],
+            None => pod.allocated.requests(&pod.spec)[resource],
+        };
+        let others =
+            pods.values().filter(|other| other.uid != pod.uid && !other.is_ending() && !victims(other));
+        let taken: u64 = others
+            .map(|other| stays(other).max(if is_bound_by(pod, other) { wanted(other) } else { 0 }))
+            .sum();
+        wanted(pod) <= stays(pod) || taken + wanted(pod) <= sim.node.policy().allocatable[resource]
+    })
+}
+
+/// A pod that has just taken more has left enough for each reservation that binds it.
+fn check_reservations(sim: &Sim, before: &Pods, pod: &Pod, reached: &mut Reached) -> Result<(), Broken> {
+    let then = before.get(&pod.uid).map_or(pod, Arc::as_ref);
+    let binding = || sim.node.pods().filter(|other| other.uid != pod.uid && is_bound_by(then, other));
+    for resource in Resource::ALL {
+        let increase = |other: &Arc<Pod>| {
+            other.desired.requests(&other.spec)[resource].saturating_sub(other.charged[resource])
+        };
+        let has_grown = pod.charged[resource] > before.get(&pod.uid).map_or(0, |then| then.charged[resource]);
+        let needed = sim.node.charged()[resource] + binding().map(increase).sum::<u64>();
+        reached.count("growth beside a reservation", has_grown && binding().next().is_some());
+        require!(
+            !has_grown || needed <= sim.node.policy().allocatable[resource],
+            "reservations: {} took {resource}",
+            pod.key
+        );
+    }
+    Ok(())
+}

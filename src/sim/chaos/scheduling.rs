@@ -1,0 +1,70 @@
+//! The scheduler's messages, its faults, and a second scheduler that talks nonsense.
+
+use super::{Chaos, NAMES};
+use crate::model::fixtures::key;
+use crate::model::{Advice, Decision, NodeSettings};
+use crate::scheduler::Fleet;
+
+impl Chaos {
+    pub(super) fn scheduler_step(&mut self) {
+        let Some(scheduler) = self.scheduler.clone() else { return };
+        match self.random.u8(..100) {
+            0..15 => self.request(),
+            15..50 => while self.sim.deliver_report() && self.random.u8(..4) > 0 {},
+            50..75 => {
+                if let Some(advice) = self.sim.next_advice() {
+                    self.advise(advice);
+                }
+            }
+            75..85 => drop(self.sim.dial()),
+            85..96 => self.send_nonsense(),
+            96 => {
+                self.note("the stream is cut");
+                self.sim.cut_stream();
+            }
+            97 => {
+                self.note("the scheduler is killed");
+                scheduler.restart(Fleet::new(Vec::new(), false));
+                self.sim.cut_stream();
+            }
+            _ => {
+                let owners = Vec::from_iter((self.random.u8(..4) == 0).then(|| "ops".to_owned()));
+                self.note(format_args!("preemption is disabled by {owners:?}"));
+                self.sim.node.apply_settings(&NodeSettings { preemption_disabled_by: owners }).unwrap();
+                if !self.sim.save() {
+                    self.sim.node.roll_back();
+                }
+            }
+        }
+    }
+
+    fn send_nonsense(&mut self) {
+        let pods: Vec<_> =
+            NAMES.iter().filter_map(|name| self.sim.node.find(&key(name)).ok().cloned()).collect();
+        let Some(pod) = self.random.choice(&pods) else { return };
+        let victims = pods.iter().map(|victim| victim.uid).filter(|_| self.random.u8(..3) == 0).collect();
+        let version = self.random.u64(..30);
+        self.advise(Advice::Decision(Decision {
+            id: 0,
+            version,
+            pod: pod.uid,
+            generation: pod.generation,
+            victims,
+        }));
+    }
+
+    fn advise(&mut self, advice: Advice) {
+        self.note(format_args!("{advice:?}"));
+        self.sim.take_advice(advice);
+        // Much can happen within a grace period.
+        let is_victim = |name: &&str| {
+            self.sim
+                .node
+                .find(&key(name))
+                .is_ok_and(|pod| pod.eviction.is_some() && pod.finished_at.is_none())
+        };
+        if let Some(victim) = NAMES.into_iter().find(is_victim).filter(|_| self.random.bool()) {
+            self.sim.stalled = Some(victim);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Unix sockets, addresses and mutual TLS, for every program that serves or dials gRPC.
+
+mod address;
+mod socket;
+mod tls;
+mod tls_listener;
+
+use std::error::Error;
+use std::time::Duration;
+
+pub use address::{DialAddress, Dialer, ListenAddress};
+pub use socket::Socket;
+pub use tls::{TlsFiles, TlsFlags, names_in};
+pub use tls_listener::TlsListener;
+
+/// After this much silence a peer is pinged, and it has as long again to answer.
+pub const PING_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The innermost cause. Those around it say only that the transport failed.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
