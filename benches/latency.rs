@@ -1,20 +1,19 @@
 //! Times one CPU resize on a warm connection, taking turns with Docker's API.
 //! `integration/run bench` sets the scene.
 
-use std::error::Error;
+mod common;
+#[path = "common/pod.rs"]
+mod pod;
+
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use resizelet::v1::resizelet_service_client::ResizeletServiceClient;
-use resizelet::v1::{self, change::Action};
-use tonic::transport::{Channel, Endpoint};
+use common::{Result, percentile};
 
 const ROUNDS: usize = 10;
 const RESIZES_A_ROUND: usize = 20;
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 #[derive(Parser)]
 struct Arguments {
@@ -34,8 +33,7 @@ struct Arguments {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let Arguments { resizelet, docker, name, .. } = Arguments::parse();
-    let mut resizelet =
-        ResizeletServiceClient::new(Endpoint::try_from(format!("unix://{resizelet}"))?.connect().await?);
+    let mut resizelet = pod::connect(&resizelet).await?;
     let mut docker = BufReader::new(UnixStream::connect(docker)?);
 
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
@@ -43,7 +41,7 @@ async fn main() -> Result<()> {
         let sizes = || [600, 500].into_iter().cycle().take(RESIZES_A_ROUND);
         for millicores in sizes() {
             let began = Instant::now();
-            resize_pod(&mut resizelet, &name, millicores).await?;
+            pod::resize(&mut resizelet, &name, millicores).await?;
             ours.push(began.elapsed());
         }
         for millicores in sizes() {
@@ -57,21 +55,6 @@ async fn main() -> Result<()> {
     let ours = report("resizelet", &mut ours[RESIZES_A_ROUND..])?;
     let theirs = report("Docker API", &mut theirs[RESIZES_A_ROUND..])?;
     Ok(writeln!(io::stdout(), "Docker's median is {:.1} times resizelet's", theirs.div_duration_f64(ours))?)
-}
-
-async fn resize_pod(client: &mut ResizeletServiceClient<Channel>, name: &str, millicores: u64) -> Result<()> {
-    let cpu_millis = Some(v1::Change { action: Some(Action::Set(millicores)) });
-    let list = Some(v1::ResourceListChanges { cpu_millis, memory_bytes: None });
-    let resources = Some(v1::ResourceChanges { requests: list, limits: list });
-    let containers = vec![v1::ContainerResize { resources, ..Default::default() }];
-    let reply = client
-        .resize_pod(v1::ResizePodRequest { name: name.into(), containers, ..Default::default() })
-        .await?
-        .into_inner();
-    match (reply.effect(), reply.verdict.unwrap_or_default().outcome()) {
-        (v1::Effect::Changed, v1::Outcome::Applied) => Ok(()),
-        other => Err(format!("resizelet answered {other:?}").into()),
-    }
 }
 
 fn resize_container(docker: &mut BufReader<UnixStream>, name: &str, millicores: u64) -> Result<()> {
@@ -95,9 +78,8 @@ fn resize_container(docker: &mut BufReader<UnixStream>, name: &str, millicores: 
 }
 
 /// Prints the figures, and returns the median.
-fn report(name: &str, times: &mut [Duration]) -> io::Result<Duration> {
-    times.sort();
-    let (median, p99) = (times[times.len() / 2], times[(times.len() * 99).div_ceil(100) - 1]);
+fn report(name: &str, times: &mut [Duration]) -> Result<Duration> {
+    let (median, p99) = (percentile(times, 50)?, percentile(times, 99)?);
     writeln!(io::stdout(), "{name:<12}median {median:>9.2?}   p99 {p99:>9.2?}   ({} resizes)", times.len())?;
     Ok(median)
 }

@@ -44,6 +44,8 @@ pub const TARGETS: [Target; 4] = [
         name: "manifest",
         check: manifest,
         samples: &[
+            include_str!("../examples/budgets.yaml"),
+            include_str!("../examples/no-preemption.yaml"),
             POD,
             "kind: PriorityClass\napiVersion: scheduling.k8s.io/v1\nmetadata: {name: a}\nvalue: 7\n---\n",
             r#"{"apiVersion":"v1","kind":"List","items":[{"apiVersion":"v1","kind":"Namespace","metadata":{"name":"a"}}]}"#,
@@ -91,6 +93,7 @@ fn quantity(bytes: &[u8]) {
 
 /// A valid pod can be added up, and comes back the same from YAML and from the wire.
 fn manifest(bytes: &[u8]) {
+    drop(manifest::read_budgets(bytes));
     for manifest in manifest::read(bytes, None).unwrap_or_default() {
         let Object::Pod(pod) = manifest.object else { continue };
         let Ok(pod) = pod.validated() else { continue };

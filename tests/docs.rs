@@ -17,7 +17,8 @@ fn rust_source(folder: &Path) -> std::io::Result<String> {
 
 #[test]
 fn each_guarantee_names_tests_that_exist() {
-    let source = rust_source("src".as_ref()).unwrap() + &rust_source("integration/tests".as_ref()).unwrap();
+    let source =
+        ["src", "tests", "integration/tests"].map(|folder| rust_source(folder.as_ref()).unwrap()).concat();
     let page = fs::read_to_string("docs/guarantees.md").unwrap();
     let promises = page.split("## How").next().unwrap().lines().filter(|line| line.starts_with("| "));
     let tests: Vec<&str> =

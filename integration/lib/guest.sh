@@ -3,6 +3,7 @@
 
 GUEST_SUITE=trixie
 GUEST_PACKAGES=linux-image-cloud-amd64,systemd,systemd-sysv,udev,kmod,dbus,dbus-user-session,libpam-systemd,procps,mount
+GUEST_PACKAGES+=,python3-grpcio,python3-grpc-tools
 
 # Whether this is one of our guests, where a test may change anything.
 is_guest() { [[ -e /etc/resizelet-guest ]]; }

@@ -40,6 +40,10 @@ break_each_rule() {
   break_rule 'checked decreases: no trial' src/actuate/lowering.rs 's|self.limit / 2|self.limit|'
   # Acknowledges a request before it is stored.
   break_rule 'acknowledged requests' src/node/mod.rs 's/self.unsaved().is_urgent() ||/self.unsaved().uids().count() > 1 ||/'
+  # Takes the scheduler's word that each victim is needed.
+  break_rule 'evictions: .* could be spared' src/node/preemption.rs 's/freed.minus(victim.keeps()).covers(missing)/& \&\& false/'
+  # Lets a pod of equal priority take reserved room.
+  break_rule reservations src/node/admission.rs 's/other.standing().binds(standing)/other.spec.priority > standing.priority/'
   # Never tries a deferred resize again.
   break_rule convergence src/node/admission.rs 's/if !self.ledger.take_room_freed()/if self.ledger.take_room_freed() || true/'
   # Writes a file at each audit.

@@ -43,8 +43,11 @@ pub fn read(object: &Field<'_>) -> Result<Budget, Invalid> {
 
 fn requirements(selector: &Field<'_>) -> Result<Vec<Requirement>, Invalid> {
     let selector = selector.mapping(&["matchLabels", "matchExpressions"])?;
+    // Taken as absent, a slip of indentation would make it cover other pods than were meant.
+    selector.refuse_nulls()?;
     let mut all = Vec::new();
     if let Some(labels) = selector.read("matchLabels", Field::open_mapping)? {
+        labels.refuse_nulls()?;
         for (key, field) in labels.entries() {
             let value = field.checked_text(|value| check_label(key, value))?;
             all.push(Requirement { key: key.to_owned(), values: Some(vec![value]), negated: false });

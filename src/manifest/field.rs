@@ -189,6 +189,11 @@ impl<'a> Mapping<'a> {
         present.map(|(key, yaml)| (&**key, self.child(key, yaml)))
     }
 
+    pub fn refuse_nulls(&self) -> Result<(), Invalid> {
+        let null = self.entries.iter().find(|(_, yaml)| yaml.value == Value::Null);
+        null.map_or(Ok(()), |(key, yaml)| Err(self.child(key, yaml).error("it has no value")))
+    }
+
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
         self.entries().find(|(name, _)| *name == key).map(|(_, field)| field)
     }

@@ -174,3 +174,63 @@ fn what_a_cluster_adds_to_a_pod_changes_nothing() {
     let PodManifest { definition, ignored } = pod(from_cluster.as_bytes());
     assert_eq!((definition, ignored), (pod(WEB.as_bytes()).definition, vec!["spec.dnsPolicy".to_owned()]));
 }
+
+#[test]
+fn a_fault_in_a_budget_is_named_with_its_line() {
+    let policy = include_str!("../../examples/budgets.yaml");
+    let names: Vec<String> =
+        read_budgets(policy.as_bytes()).unwrap().iter().map(ToString::to_string).collect();
+    assert_eq!(names, ["default/db (minAvailable 2)", "jobs/workers (maxUnavailable 25%)"]);
+    for (from, to, message) in [
+        ("minAvailable: 2", "minAvailable: -2", "line 7: spec.minAvailable: \"-2\" is neither"),
+        ("minAvailable: 2", "minAvaliable: 2", "did you mean minAvailable?"),
+        ("minAvailable: 2", "minAvailable: 2\n  maxUnavailable: 1", "exactly one of"),
+        ("  minAvailable: 2\n", "", "exactly one of"),
+        ("    matchLabels:\n      app: db\n", "", "selector is missing"),
+        (
+            "    matchLabels:\n      app: db\n",
+            "    matchLabels:\n",
+            "line 9: spec.selector.matchLabels: it has no value",
+        ),
+        ("app: db", "app:", "line 10: spec.selector.matchLabels.app: it has no value"),
+        ("app: db", "app: d b", "not a valid value"),
+        ("NotIn", "notin", "did you mean NotIn?"),
+        ("NotIn", "Exists", "take none"),
+        ("[scratch]", "[]", "need values"),
+        ("policy/v1", "policy/v1beta1", "line 2: apiVersion"),
+        (
+            "kind: PodDisruptionBudget",
+            "kind: Pod",
+            "line 3: kind: \"Pod\" is not one of: PodDisruptionBudget",
+        ),
+        ("namespace: jobs", "namespace: Jobs", "not a valid namespace name"),
+    ] {
+        let error = read_budgets(policy.replace(from, to).as_bytes()).unwrap_err().0;
+        assert!(error.contains(message), "{to}: {error}");
+    }
+    assert!(
+        read(policy.as_bytes(), None).unwrap_err().0.ends_with("give it to resizelet-scheduler --policy")
+    );
+}
+
+#[test]
+fn a_node_names_up_to_twenty_different_owners() {
+    let example = include_str!("../../examples/no-preemption.yaml");
+    let with =
+        |owners: &str| read(example.replace("\n    - example.com/operations", owners).as_bytes(), None);
+    let many = |count| format!(" {:?}", (0..count).map(|index| format!("o{index}")).collect::<Vec<_>>());
+    for (owners, count) in [(&*many(20), 20), (" []", 0), ("", 0)] {
+        assert!(
+            matches!(&with(owners).unwrap()[0].object, Object::Node(_, node) if node.preemption_disabled_by.len() == count)
+        );
+    }
+    for (owners, message) in [
+        (&*many(21), "at most 20"),
+        (" [a, a]", "twice"),
+        (" [a/b/c]", "not a valid owner"),
+        (" true", "expected a list"),
+    ] {
+        let error = with(owners).unwrap_err().0;
+        assert!(error.starts_with("line 8: ") && error.contains(message), "{error}");
+    }
+}

@@ -1,6 +1,6 @@
 //! One node as the scheduler knows it. Its pods are counted in the budgets at all times.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::budgets::Budgets;
 use super::resident::Resident;
@@ -10,7 +10,8 @@ use crate::model::{Decision, NodeTerms, Uid, Update};
 pub struct Member {
     pub version: u64,
     pub terms: NodeTerms,
-    pods: HashMap<Uid, Resident>,
+    /// Boxed, so that the map's spare slots are small.
+    pods: BTreeMap<Uid, Box<Resident>>,
     is_connected: bool,
     /// Its victims count as unavailable.
     unanswered: Option<Decision>,
@@ -18,11 +19,11 @@ pub struct Member {
 
 impl Member {
     pub fn pods(&self) -> impl Iterator<Item = &Resident> + Clone {
-        self.pods.values()
+        self.pods.values().map(Box::as_ref)
     }
 
     pub fn pod(&self, uid: Uid) -> Option<&Resident> {
-        self.pods.get(&uid)
+        self.pods.get(&uid).map(Box::as_ref)
     }
 
     pub fn is_connected(&self) -> bool {
@@ -35,8 +36,7 @@ impl Member {
 
     pub fn connect(&mut self, snapshot: Update, budgets: &mut Budgets) {
         self.count_all(budgets, -1);
-        *self =
-            Self { is_connected: true, pods: HashMap::with_capacity(snapshot.pods.len()), ..Self::default() };
+        *self = Self { is_connected: true, ..Self::default() };
         self.update(snapshot, budgets);
     }
 
@@ -58,7 +58,7 @@ impl Member {
                 _ => budgets.covering(&pod.identity),
             };
             self.count(&pod, budgets, 1);
-            self.pods.insert(pod.uid, pod);
+            self.pods.insert(pod.uid, Box::new(pod));
         }
     }
 
@@ -78,7 +78,7 @@ impl Member {
         self.count_all(budgets, 1);
     }
 
-    fn remove(&mut self, uid: Uid, budgets: &mut Budgets) -> Option<Resident> {
+    fn remove(&mut self, uid: Uid, budgets: &mut Budgets) -> Option<Box<Resident>> {
         self.pods.remove(&uid).inspect(|pod| self.count(pod, budgets, -1))
     }
 

@@ -5,6 +5,7 @@ mod grpc;
 mod kills;
 mod kubernetes;
 mod memory;
+mod preemption;
 mod processes;
 mod resize;
 mod restart;

@@ -2,6 +2,7 @@
 
 mod calls;
 mod limits;
+mod scheduler;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,13 +11,14 @@ use tokio_stream::StreamExt;
 use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Limits, Socket, serve};
+use super::{Limits, serve};
 use crate::daemon::{self, Daemon, Handle};
 use crate::model::fixtures::{MI, change, definition};
 use crate::model::{File, PodDefinition};
 use crate::node::Node;
 use crate::sim::{FakeHost, Kernel, policy};
 use crate::store::Store;
+use crate::transport::Socket;
 use crate::v1::resizelet_service_client::ResizeletServiceClient;
 use crate::v1::{self, Outcome, WatchType};
 

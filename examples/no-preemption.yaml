@@ -1,0 +1,9 @@
+# No pod of this node is evicted for a resize. To lift that, apply it with an empty list.
+apiVersion: v1
+kind: Node
+metadata:
+  name: this-node
+spec:
+  podPreemptionPolicy:
+    disableResizePreemption:
+    - example.com/operations

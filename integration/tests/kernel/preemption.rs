@@ -1,0 +1,164 @@
+//! A real node and a real scheduler.
+
+use std::fs;
+
+use nix::sys::signal::{SIGCONT, SIGHUP, SIGKILL, SIGSTOP};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+/// On SIGTERM it makes the file `told`, and ends once there is a file `go`.
+const SLOW_TO_END: &str = "trap 'touch told; until [ -e go ]; do sleep 0.1; done; exit 0' TERM; touch up; while :; do sleep 0.1; done";
+
+struct Scene {
+    node: Node,
+    scheduler: Daemon,
+    dir: TempDir,
+    high: PodJson,
+}
+
+impl Scene {
+    /// Of 8 CPUs, `high` has 4. The scheduler has no budget.
+    fn new() -> Self {
+        let dir = TempDir::new().unwrap();
+        let path = dir.path().display();
+        fs::write(dir.path().join("policy"), "{kind: List}").unwrap();
+        let scheduler = Daemon::start(&format!(
+            "exec resizelet-scheduler --listen unix://{path}/socket --policy {path}/policy --settle 0"
+        ));
+        let node = Node::start_in(
+            &Cgroup::fresh(),
+            &format!("--allocatable cpu=8 --scheduler unix://{path}/socket"),
+        );
+        let high = node.run("high --cpu 4 --priority 1000 -- sleep infinity");
+        Self { node, scheduler, dir, high }
+    }
+
+    /// Starts `low`, with 3 CPUs and this grace period.
+    fn run_slow_victim(&self, grace: u32) -> PodJson {
+        let container = json!({"name": "low", "command": ["sh", "-c", SLOW_TO_END], "workingDir": self.node.dir.path(), "resources": {"limits": {"cpu": 3}}});
+        self.node.apply(
+            0,
+            json!({"name": "low"}),
+            &json!({"priority": 100, "terminationGracePeriodSeconds": grace, "containers": [container]}),
+        );
+        eventually("its trap is set", || self.node.file("up").exists());
+        self.node.pod("low")
+    }
+
+    #[track_caller]
+    fn waits_because(&self, reason: &str, parts: &[&str]) {
+        self.node.pod_when("high", reason, |pod| pod.0["status"]["preemption"]["reason"] == reason);
+        let text = self.node.ok("describe pod high");
+        assert_mentions(text.lines().find(|line| line.starts_with("Preemption:")).unwrap(), parts);
+    }
+
+    #[track_caller]
+    fn has_landed(&self) {
+        self.node.ok("wait --for=resized pod/high --timeout 2m");
+        let (high, low) = (self.node.pod("high"), self.node.pod("low"));
+        assert_eq!(
+            (high.cgroup().read("cpu.max"), high.cgroup().pids()),
+            ("600000 100000".into(), vec![self.high.pid()])
+        );
+        assert_eq!(high.container()["restartCount"], 0);
+        assert_eq!(
+            (low.phase(), &low.0["status"]["reason"], low.cgroup().0.exists()),
+            ("Failed", &json!("Preempted"), false)
+        );
+    }
+
+    fn set_budget(&self, least: u32) {
+        let spec = json!({"minAvailable": least, "selector": {"matchLabels": {"app": "batch"}}});
+        let budget = json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "batch"}, "spec": spec});
+        let reloads = || self.scheduler.log().matches("reloaded").count();
+        let before = reloads();
+        fs::write(self.dir.path().join("policy"), budget.to_string()).unwrap();
+        signal(self.scheduler.pid(), SIGHUP);
+        eventually("it has reloaded", || reloads() > before);
+    }
+}
+
+#[test]
+fn a_deferred_resize_preempts_a_lower_pod_and_lands_with_no_restart() {
+    let scene = Scene::new();
+    let (node, low) = (&scene.node, scene.run_slow_victim(600));
+    let patch = json!({"spec": {"containers": [{"name": "high", "resources": {"requests": {"cpu": 6}, "limits": {"cpu": 6}}}]}});
+    assert_mentions(
+        &node.exits(3, &format!("patch pod high --subresource resize --patch '{patch}'")),
+        &["Deferred"],
+    );
+
+    node.ok("wait --for=condition=DisruptionTarget pod/low --timeout 2m");
+    eventually("the victim has had SIGTERM", || node.file("told").exists());
+    scene.waits_because("RoomIsComing", &["terminating: default/low", "reserved until"]);
+    assert_mentions(&node.ok("get pod low"), &["Terminating"]);
+    assert_mentions(&node.exits(3, "run other --cpu 500m --priority 1000 -- true"), &["reserved 2 more"]);
+    assert_eq!((is_alive(low.pid()), &*scene.high.cgroup().read("cpu.max")), (true, "400000 100000"));
+
+    fs::write(node.file("go"), "").unwrap();
+    scene.has_landed();
+    assert_eq!(node.pod("low").exit(), (0, "Completed"));
+    assert_mentions(&node.ok("get pod low"), &["Preempted"]);
+    assert_mentions(&node.ok("describe pod low"), &["PreemptionByScheduler", "Preempted", "Killing"]);
+    assert_mentions(&node.exits(1, "resize low --cpu 1"), &["was preempted"]);
+    node.ok("delete pod low");
+}
+
+#[test]
+fn a_crash_in_mid_eviction_resumes_it_without_the_scheduler() {
+    let mut scene = Scene::new();
+    scene.run_slow_victim(600);
+    scene.node.exits(3, "resize high --cpu 6");
+    eventually("the victim has had SIGTERM", || scene.node.file("told").exists());
+    scene.node.daemon.stop(SIGKILL);
+    scene.scheduler.stop(SIGKILL);
+
+    scene.node.start_again();
+    scene.waits_because("RoomIsComing", &["reserved until"]);
+    scene.node.exits(3, "run other --cpu 500m -- true");
+    fs::write(scene.node.file("go"), "").unwrap();
+    scene.has_landed();
+}
+
+#[test]
+fn a_victim_that_does_not_end_is_killed_after_its_grace_period() {
+    let scene = Scene::new();
+    scene.run_slow_victim(1);
+    scene.node.ok("resize high --cpu 6 --wait 2m");
+    scene.has_landed();
+    assert_eq!(scene.node.pod("low").exit().0, 137);
+}
+
+#[test]
+fn describe_tells_why_a_pod_still_waits() {
+    let scene = Scene::new();
+    let node = &scene.node;
+    let low = node.run("low --cpu 3 --labels app=batch -- sleep infinity");
+    node.run("peer --cpu 1 --priority 1000 -- sleep infinity");
+    node.exits(3, "resize high --cpu 8");
+    scene.waits_because("NotEnoughVictims", &["not enough lower-priority pods"]);
+
+    scene.set_budget(1);
+    node.exits(3, "resize high --cpu 6");
+    scene.waits_because("DisruptionBudget", &["default/batch (minAvailable 1)"]);
+
+    let opt_out = include_str!("../../../examples/no-preemption.yaml");
+    assert_mentions(
+        &node.feed(0, "apply -f -", opt_out),
+        &["configured", "the manifest is for node/this-node"],
+    );
+    assert_mentions(&node.feed(0, "apply -f -", &node.ok("get node -o yaml")), &["unchanged"]);
+    scene.set_budget(0);
+    scene.waits_because("NodeOptedOut", &["example.com/operations"]);
+    assert_mentions(&node.ok("describe node"), &["disabled by example.com/operations", "has opted out"]);
+
+    signal(scene.scheduler.pid(), SIGSTOP);
+    node.feed(0, "apply -f -", "{apiVersion: v1, kind: Node, metadata: {name: any}}");
+    scene.waits_because("SchedulerUnreachable", &["no scheduler is connected"]);
+    node.ok("resize peer --cpu 500m");
+    assert!(is_alive(low.pid()));
+    signal(scene.scheduler.pid(), SIGCONT);
+    scene.has_landed();
+}
