@@ -145,6 +145,10 @@ impl Handle {
         self.visit(|node, _, audience| audience.admit_scheduler(node)).await
     }
 
+    pub(super) async fn confirm_scheduler(&self) -> Result<(), Error> {
+        self.visit(|node, _, _| node.confirm_scheduler()).await
+    }
+
     pub(super) async fn lose_scheduler(&self, why: String) -> Result<(), Error> {
         self.visit(|node, _, _| node.lose_scheduler(why)).await
     }

@@ -52,7 +52,7 @@ impl SchedulerLink {
 
     /// Ends when the daemon has stopped.
     pub async fn run(mut self) {
-        let mut why = "it has not been reached yet".to_owned();
+        let mut why = "it has not answered yet".to_owned();
         let mut pauses = Pauses::default();
         while self.daemon.lose_scheduler(format!("{}: {why}", self.dialer.address)).await.is_ok() {
             tokio::time::sleep(pauses.next(fastrand::f64())).await;
@@ -72,6 +72,7 @@ impl SchedulerLink {
         let outbound = once(snapshot.into_snapshot(self.node_name.clone()))
             .chain(ReceiverStream::new(reports).map(Report::into_wire));
         let mut inbound = unless_cut_off(client.schedule(outbound), &mut cut_off).await?.into_inner();
+        self.daemon.confirm_scheduler().await?;
         tracing::info!(address = %self.dialer.address, "connected to the scheduler");
         self.last_trouble = None;
         while let Some(message) = unless_cut_off(inbound.message(), &mut cut_off).await? {

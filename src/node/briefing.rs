@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use super::{Node, PodChange};
 use crate::model::{NodeTerms, Occupant, Pod, Report, Uid, Update, Wait};
 
-/// None of it is stored.
+/// None of it is stored. With no scheduler configured, it stays empty.
 #[derive(Default)]
-pub enum Contact {
-    #[default]
-    Unconfigured,
-    Lost(String),
-    Connected(Briefing),
+pub struct Contact {
+    /// Present while there is a stream.
+    pub briefing: Option<Briefing>,
+    /// Why the last stream ended. It stands until a new one is answered, since a scheduler that
+    /// hangs can still be dialled.
+    pub trouble: Option<String>,
 }
 
 pub struct Briefing {
@@ -98,22 +99,24 @@ impl Node {
         for pod in &pods {
             briefing.note(pod, version);
         }
-        self.scheduler = Contact::Connected(briefing);
+        self.scheduler.briefing = Some(briefing);
         Update { version, terms, pods, removed: Vec::new() }
+    }
+
+    /// The scheduler has answered the stream.
+    pub fn confirm_scheduler(&mut self) {
+        self.scheduler.trouble = None;
     }
 
     /// Reservations and evictions go on without it.
     pub fn lose_scheduler(&mut self, why: String) {
-        self.scheduler = Contact::Lost(why);
+        self.scheduler = Contact { briefing: None, trouble: Some(why) };
     }
 
     /// `None` if no scheduler is configured, and otherwise why it is not connected, if so.
     pub fn scheduler_state(&self) -> Option<Result<(), &str>> {
-        match &self.scheduler {
-            Contact::Unconfigured => None,
-            Contact::Lost(why) => Some(Err(why)),
-            Contact::Connected(_) => Some(Ok(())),
-        }
+        let Contact { briefing, trouble } = &self.scheduler;
+        trouble.as_deref().map(Err).or(briefing.as_ref().map(|_| Ok(())))
     }
 
     /// What to send the scheduler, as of the last [`Node::take_changes`].
@@ -122,7 +125,7 @@ impl Node {
     }
 
     pub(super) fn briefing(&mut self) -> Option<&mut Briefing> {
-        if let Contact::Connected(briefing) = &mut self.scheduler { Some(briefing) } else { None }
+        self.scheduler.briefing.as_mut()
     }
 
     pub(super) fn terms(&self) -> NodeTerms {

@@ -60,7 +60,7 @@ impl Node {
 
     /// A refusal records no event, so that a scheduler that has gone wrong cannot flush the log.
     fn consider(&mut self, decision: &Decision, now: Now) {
-        let Contact::Connected(briefing) = &self.scheduler else { return };
+        let Some(briefing) = &self.scheduler.briefing else { return };
         let refusal = match self.check(decision, briefing) {
             Ok((pod, victims)) => {
                 victims.iter().for_each(|victim| self.evict(victim, &pod, now));
@@ -197,9 +197,11 @@ impl Node {
             return Wait::RoomIsComing { terminating: others(true), shrinking: others(false) };
         }
         self.bar_to_preempting(pod).unwrap_or_else(|| match &self.scheduler {
-            Contact::Unconfigured => Wait::NoScheduler,
-            Contact::Lost(why) => Wait::Unreachable(why.clone()),
-            Contact::Connected(briefing) => briefing.wait_of(pod).cloned().unwrap_or(Wait::Undecided),
+            Contact { trouble: Some(why), .. } => Wait::Unreachable(why.clone()),
+            Contact { briefing: Some(briefing), .. } => {
+                briefing.wait_of(pod).cloned().unwrap_or(Wait::Undecided)
+            }
+            _ => Wait::NoScheduler,
         })
     }
 }

@@ -98,6 +98,7 @@ impl Sim {
         let stream = link.stream.insert(Stream { id, reports: VecDeque::new(), advice: Queue::default() });
         link.scheduler.0.borrow_mut().streams.insert(id, Rc::clone(&stream.advice));
         link.scheduler.with_fleet(|_| {});
+        self.node.confirm_scheduler();
         true
     }
 

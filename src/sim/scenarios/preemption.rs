@@ -274,6 +274,8 @@ fn without_a_scheduler_a_resize_stays_deferred_and_says_so() {
         (why(&sim, "high"), sim.resize("low", "4")),
         ("no scheduler is connected: it is down".into(), Applied)
     );
+    sim.node.meet_scheduler();
+    assert!(why(&sim, "high").ends_with("it is down"), "a stream that is not answered is no connection");
     sim.use_scheduler(&Scheduler::new(&[]), "node");
     sim.settle();
     assert_eq!(sim.outcome("high"), Applied);
