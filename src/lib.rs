@@ -4,6 +4,7 @@
 //! follows a request through the private modules.
 
 mod actuate;
+mod adopt;
 mod api;
 mod cgroup;
 mod cli;

@@ -142,7 +142,7 @@ in_guest() (
   ! is_guest || die "the guest has no usable cgroup v2"
   [[ $(uname -m) == x86_64 ]] || die "the guest is x86-64 only, and this machine is $(uname -m)"
   case $flavour in
-    docker) packages+=,docker.io,docker-cli,busybox-static ;;
+    docker) packages+=,docker.io,docker-cli,busybox-static,postgresql,openssl,man-db ;;
     servers) packages+=,redis-server,postgresql,default-jdk-headless ;;
   esac
   host_is_usable || step "This machine has no usable cgroup v2, so the rest happens in a QEMU guest"

@@ -23,6 +23,13 @@ pub fn finder(
     let expected = expected(Some(v1::Preconditions { uid: reference.pod_uid, generation: None }))?;
     Ok(move |node: &Node| {
         let pod = node.expected(&key, expected)?;
+        if let Some(adoption) = &pod.adoption {
+            return Err(Invalid(format!(
+                "{key} is {}, whose output and processes are its owner's",
+                adoption.owner
+            ))
+            .into());
+        }
         let first_app = pod.spec.indices_of(Role::App).next().filter(|_| reference.container.is_empty());
         let index = first_app
             .map_or_else(|| pod.spec.find_container(&reference.container), Ok)

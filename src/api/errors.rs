@@ -2,6 +2,7 @@
 
 use tonic::{Code, Status};
 
+use crate::adopt::Unfit;
 use crate::daemon::Error;
 use crate::model::Invalid;
 use crate::node::Refusal;
@@ -40,5 +41,15 @@ impl From<Refusal> for Status {
 impl From<Invalid> for Status {
     fn from(invalid: Invalid) -> Self {
         Refusal::from(invalid).into()
+    }
+}
+
+impl From<Unfit> for Status {
+    fn from(unfit: Unfit) -> Self {
+        match unfit {
+            Unfit::Absent(why) => Self::not_found(why),
+            Unfit::Refused(why) => Self::invalid_argument(why),
+            Unfit::Unreachable(why) => Self::failed_precondition(why),
+        }
     }
 }

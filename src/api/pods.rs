@@ -10,8 +10,8 @@ use super::service::{Service, mode};
 use crate::actuate;
 use crate::daemon::{Answer, Error, Host, Timing};
 use crate::model::{
-    Credentials, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition, PodKey, SizingChange, Uid,
-    check_trial_window,
+    Annotations, Credentials, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition, PodKey, SizingChange,
+    Uid, check_trial_window,
 };
 use crate::node::{Effect, Expected, Origin, Refusal};
 use crate::v1;
@@ -22,12 +22,8 @@ impl Service {
         request: v1::CreatePodRequest,
         creator: Credentials,
     ) -> Result<v1::CreatePodResponse, Status> {
-        let definition = self.checked_definition(request.pod, creator).await?;
-        let origin = Origin {
-            uid: Uid::new_v4(),
-            creator,
-            request_id: Some(request.request_id).filter(|id| !id.is_empty()),
-        };
+        let (definition, mut origin) = self.checked_definition(request.pod, creator).await?;
+        origin.request_id = Some(request.request_id).filter(|id| !id.is_empty());
         let answer = self.daemon.create(definition, origin, wait(request.wait)?).await;
         let v1::ApplyPodResponse { verdict, pod, warnings, .. } = self.admission(answer).await?;
         Ok(v1::CreatePodResponse { verdict, pod, warnings })
@@ -38,8 +34,7 @@ impl Service {
         request: v1::ApplyPodRequest,
         creator: Credentials,
     ) -> Result<v1::ApplyPodResponse, Status> {
-        let definition = self.checked_definition(request.pod, creator).await?;
-        let origin = Origin { uid: Uid::new_v4(), creator, request_id: None };
+        let (definition, origin) = self.checked_definition(request.pod, creator).await?;
         self.admission(
             self.daemon
                 .apply(definition, origin, expected(request.preconditions)?, mode(request.dry_run))
@@ -89,18 +84,25 @@ impl Service {
         present::pod(pod, self.host.root())
     }
 
-    /// Validates a definition and, if it is of a new pod, that the host could start it.
+    /// Validates a definition and, if it is of a new pod, that the host could start or adopt it.
     async fn checked_definition(
         &self,
         pod: Option<v1::Pod>,
         creator: Credentials,
-    ) -> Result<PodDefinition, Status> {
+    ) -> Result<(PodDefinition, Origin), Status> {
         let definition = PodDefinition::from_wire(pod.unwrap_or_default())?.validated()?;
         let key = definition.key.clone();
+        let mut origin = Origin { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
         if self.daemon.read(move |node| node.find(&key).is_ok()).await? {
-            return Ok(definition);
+            return Ok((definition, origin));
         }
-        Ok(self.on_host(move |host| host.check(&definition, creator).map(|()| definition)).await??)
+        if let Some(owner) = Annotations::parse(&definition.annotations)?.adopts {
+            origin.adoption = Some(self.on_host(move |host| host.inspect(&owner)).await??);
+            return Ok((definition, origin));
+        }
+        Ok(self
+            .on_host(move |host| host.check(&definition, creator).map(|()| (definition, origin)))
+            .await??)
     }
 
     /// A new pod that does not fit is an outcome, not an error.
@@ -117,7 +119,7 @@ impl Service {
             other => other?,
         };
         // The node's own policy was warned of at start-up.
-        let warnings = match answer.pod.policy().protection {
+        let warnings = match answer.pod.policy().protection.filter(|_| answer.pod.adoption.is_none()) {
             Some(protection) => self.on_host(move |host| host.warnings(protection)).await?,
             None => Vec::new(),
         };
@@ -131,7 +133,9 @@ impl Service {
         Answer { pod, mut outcome, effect, changes, preview, restarted }: Answer,
     ) -> Result<v1::ResizePodResponse, Status> {
         let plan = preview.as_ref().map(|preview| present::plan(&pod, preview));
-        if let Some(mut preview) = preview.filter(|_| effect != Effect::Created) {
+        if let Some(mut preview) = preview.filter(|_| {
+            effect != Effect::Created && !pod.adoption.as_ref().is_some_and(|own| own.incarnation.is_none())
+        }) {
             // A container that restarts takes its usage with it, out of the pod's too.
             preview.plan.writes.retain(|write| match write.level {
                 Level::Pod => preview.restarts.is_empty(),

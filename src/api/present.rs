@@ -1,6 +1,6 @@
 //! The node's state as the API shows it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
@@ -55,7 +55,12 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
         conditions: conditions(pod),
         container_statuses,
         init_container_statuses,
-        cgroup_path: pod_path(root, pod).display().to_string(),
+        cgroup_path: shown_path(pod, || pod_path(root, pod)),
+        adoption: pod.adoption.as_ref().map(|own| v1::Adoption {
+            owner: own.owner.reference(),
+            drifted: own.drifted,
+            restoring: own.restoring,
+        }),
         charged: Some(pod.charged.into()),
         allocated: pod_level(pod.allocated.pod),
         actual: pod_level(pod.actuated.pod),
@@ -71,6 +76,10 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
             start_time: Some(time_to_wire(trial.since)),
         }),
     }
+}
+
+fn shown_path(pod: &Pod, own: impl FnOnce() -> PathBuf) -> String {
+    pod.adoption.as_ref().map_or_else(own, |adoption| adoption.path.clone()).display().to_string()
 }
 
 fn preemption(pending: &Pending) -> Option<v1::Preemption> {
@@ -164,6 +173,7 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
     let state = match &status.state {
         ContainerState::Waiting => {
             let reason = match pod.awaited_init() {
+                _ if pod.adoption.is_some() => "Stopped",
                 _ if status.crashes > 1 => "CrashLoopBackOff",
                 Some(awaited) if awaited < index => "PodInitializing",
                 _ => "ContainerCreating",
@@ -192,7 +202,7 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
         },
         allocated: Some(pod.allocated.containers[index].into()),
         actual: Some(pod.actuated.containers[index].into()),
-        cgroup_path: container_path(root, pod, index).display().to_string(),
+        cgroup_path: shown_path(pod, || container_path(root, pod, index)),
         usage: None,
     }
 }

@@ -53,6 +53,14 @@ impl ResizeletService for Service {
         Ok(Response::new(v1::DeletePodResponse { pod: Some(self.present(&answer.pod)) }))
     }
 
+    async fn release_pod(&self, request: Request<v1::ReleasePodRequest>) -> Reply<v1::ReleasePodResponse> {
+        let request = request.into_inner();
+        let key = PodKey::new(&request.namespace, &request.name)?;
+        let answer = self.daemon.release(key, request.restore, expected(request.preconditions)?).await?;
+        let (verdict, pod) = (Some(present::verdict(&answer.outcome)), Some(self.present(&answer.pod)));
+        Ok(Response::new(v1::ReleasePodResponse { verdict, pod }))
+    }
+
     async fn get_pod(&self, request: Request<v1::GetPodRequest>) -> Reply<v1::GetPodResponse> {
         self.get(request.into_inner()).await.map(Response::new)
     }

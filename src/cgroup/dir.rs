@@ -38,6 +38,17 @@ impl Dir {
         &self.path
     }
 
+    /// Its inode's, which is the kernel's id for it.
+    pub fn number(&self) -> Result<u64, Error> {
+        nix::sys::stat::fstat(&self.fd)
+            .map(|stat| stat.st_ino)
+            .map_err(|errno| self.error("look at", "", errno))
+    }
+
+    pub fn has_limit_files(&self) -> Result<bool, Error> {
+        Ok(self.missing_controllers("cgroup.controllers")?.is_empty())
+    }
+
     /// A path that leads to this very directory, for a library that takes only paths.
     pub(super) fn pinned_path(&self) -> PathBuf {
         format!("/proc/self/fd/{}", self.fd.as_raw_fd()).into()

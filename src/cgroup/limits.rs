@@ -134,11 +134,13 @@ impl Dir {
 
     pub fn cpu_stat(&self) -> Result<CpuStat, Error> {
         self.read_with("cpu.stat", |text| {
+            // Without the cpu controller these lines are missing, and nothing is throttled.
+            let throttling = |key| Ok::<_, String>(parse::optional_key(text, key)?.unwrap_or(0));
             Ok(CpuStat {
                 used_micros: parse::key(text, "usage_usec")?,
-                periods: parse::key(text, "nr_periods")?,
-                throttled_periods: parse::key(text, "nr_throttled")?,
-                throttled_micros: parse::key(text, "throttled_usec")?,
+                periods: throttling("nr_periods")?,
+                throttled_periods: throttling("nr_throttled")?,
+                throttled_micros: throttling("throttled_usec")?,
             })
         })
     }

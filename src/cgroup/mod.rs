@@ -18,7 +18,7 @@ use crate::model::{File, MemoryUsage, Strain, Value};
 pub use dir::Dir;
 pub use edits::EditWatch;
 pub use mount::Mount;
-pub use root::{Root, SetupError, container_path, lock_if_unused, pod_path, roots_in};
+pub use root::{Root, SetupError, adopted_in, container_path, lock_if_unused, pod_path, roots_in};
 
 /// What running a plan needs of one cgroup. Tests stand in a fake kernel.
 pub trait Cgroup: Send + Sync {
@@ -68,6 +68,9 @@ pub enum Error {
     Malformed { path: PathBuf, why: String },
     #[error("processes in {} outlast SIGKILL; they may be stuck in I/O", .0.display())]
     StillPopulated(PathBuf),
+    /// From whoever runs an adopted workload.
+    #[error("{0}")]
+    Owner(String),
 }
 
 impl Error {

@@ -14,6 +14,8 @@ const BURSTABLE: &str = "burstable";
 const BEST_EFFORT: &str = "besteffort";
 /// Holds the path of the state folder that knows the root's pods.
 const OWNER_ATTRIBUTE: &str = "user.resizelet.state-dir";
+/// The same on an adopted cgroup, so that its trial can be undone without the store.
+const ADOPTER_ATTRIBUTE: &str = "user.resizelet.adopted-by";
 
 /// Why resizelet cannot run here. Each message ends with the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -200,17 +202,34 @@ impl Root {
 
 /// This user's roots at or below `top`, each with its state folder. Changes nothing.
 pub fn roots_in(top: &Path) -> Vec<(Dir, PathBuf)> {
-    let mut roots = Vec::new();
+    marked_in(top, OWNER_ATTRIBUTE)
+}
+
+/// Likewise the cgroups that a daemon has adopted.
+pub fn adopted_in(top: &Path) -> Vec<(Dir, PathBuf)> {
+    marked_in(top, ADOPTER_ATTRIBUTE)
+}
+
+fn marked_in(top: &Path, attribute: &str) -> Vec<(Dir, PathBuf)> {
+    let mut found = Vec::new();
     if let Ok(top) = Dir::open(top) {
         top.visit_subtree(&mut |dir| {
-            roots.extend(
-                owner(dir)
-                    .filter(|_| dir.is_ours())
-                    .and_then(|owner| Some((Dir::open(dir.path()).ok()?, owner))),
-            )
+            let state_dir = mark(dir, attribute).filter(|_| dir.is_ours());
+            found.extend(state_dir.and_then(|state_dir| Some((Dir::open(dir.path()).ok()?, state_dir))));
         });
     }
-    roots
+    found
+}
+
+impl Dir {
+    /// `None` takes the mark off.
+    pub fn mark_adopted(&self, state_dir: Option<&Path>) -> Result<(), Error> {
+        match state_dir {
+            _ if mark(self, ADOPTER_ATTRIBUTE).as_deref() == state_dir => Ok(()),
+            Some(state_dir) => self.set_attribute(ADOPTER_ATTRIBUTE, state_dir.as_os_str().as_bytes()),
+            None => self.remove_attribute(ADOPTER_ATTRIBUTE),
+        }
+    }
 }
 
 /// Keeps daemons out of a root, or gives `None` if one is in it.
@@ -266,7 +285,11 @@ fn lock(dir: &Dir, how: FlockArg) -> Result<Flock<File>, SetupError> {
 }
 
 fn owner(dir: &Dir) -> Option<PathBuf> {
-    Some(std::ffi::OsStr::from_bytes(&dir.attribute(OWNER_ATTRIBUTE).ok()??).into())
+    mark(dir, OWNER_ATTRIBUTE)
+}
+
+fn mark(dir: &Dir, attribute: &str) -> Option<PathBuf> {
+    Some(std::ffi::OsStr::from_bytes(&dir.attribute(attribute).ok()??).into())
 }
 
 fn refuse_if_root(dir: &Dir) -> Result<(), SetupError> {

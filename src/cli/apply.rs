@@ -9,7 +9,7 @@ use super::output::{Format, complain, print_object, say, warn};
 use super::target::{Kind, Target};
 use super::{Context, Exit, Failure, files, json, progress, verdict};
 use crate::manifest::{Manifest, Object};
-use crate::model::{Namespace, NodeSettings, PodDefinition, reject};
+use crate::model::{ADOPT_ANNOTATION, Namespace, NodeSettings, PodDefinition, reject};
 use crate::v1::{self, Effect};
 
 #[derive(clap::Args)]
@@ -254,7 +254,10 @@ async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool)
     let object = json::pod(pod)?;
     let mut warnings: Vec<String> =
         reply.warnings.iter().map(|warning| format!("pod/{name}: {warning}")).collect();
-    let report = if effect == Effect::Created {
+    let is_adopted = pod.status.as_ref().is_some_and(|status| status.adoption.is_some());
+    let report = if effect == Effect::Created && is_adopted && !dry_run {
+        verdict::adopted(&pod.clone().into(), &answer)
+    } else if effect == Effect::Created {
         warnings.extend(image_warnings(&definition));
         format!("pod/{name} created{}", server_note(dry_run))
     } else {
@@ -265,7 +268,8 @@ async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool)
 }
 
 fn image_warnings(pod: &PodDefinition) -> Vec<String> {
-    let each = pod.spec.containers.iter().filter_map(|container| {
+    let own = pod.spec.containers.iter().filter(|_| !pod.annotations.contains_key(ADOPT_ANNOTATION));
+    let each = own.filter_map(|container| {
         let consequence = match (pod.spec.host_process, container.command.is_empty()) {
             (true, true) => "it has no command, so it gets a process that only waits",
             (true, false) => "its command runs on this host",

@@ -61,6 +61,14 @@ async fn describe_pod(client: &mut Client, key: &PodKey) -> Result<String, Failu
         .map_or("none pending".to_owned(), |verdict| format!("{}: {}", resize_state(&pod), verdict.message));
     let preemption =
         status.preemption.as_ref().map(|state| row([&"Preemption:", &describe_preemption(state)]));
+    let adoption = status.adoption.as_ref().map(|adoption| {
+        let note = match (adoption.restoring, adoption.drifted) {
+            (true, _) => ", which is released once it has its first limits again",
+            (false, true) => ", whose limits someone else has changed; any resize sets them again",
+            (false, false) => "",
+        };
+        row([&"Adopted:", &format_args!("{}{note}", adoption.owner)])
+    });
     let mut sections = vec![table(
         [
             row([&"Name:", &metadata.name]),
@@ -77,7 +85,8 @@ async fn describe_pod(client: &mut Client, key: &PodKey) -> Result<String, Failu
             row([&"Resize:", &resize]),
         ]
         .into_iter()
-        .chain(preemption),
+        .chain(preemption)
+        .chain(adoption),
     )];
     if pod.spec.resources.is_some() || status.actual.is_some() {
         sections.push(section(
@@ -143,7 +152,7 @@ fn describe_container(spec: &v1::Container, status: &v1::ContainerStatus) -> Str
             format!("Running for {} as pid {pid}", age(*start_time))
         }
         Some(State::Running(running)) => {
-            format!("Running for {}, as a cgroup with no process of its own", age(running.start_time))
+            format!("Running for {}, with no process that resizelet started", age(running.start_time))
         }
         Some(State::Waiting(waiting)) => format!("Waiting: {}", waiting.reason),
         Some(State::Terminated(exit)) => format!("Terminated: {}", ended(exit)),

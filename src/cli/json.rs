@@ -33,6 +33,7 @@ pub fn pod(pod: &v1::Pod) -> Result<Value, Invalid> {
         "reason": status.reason,
         "message": status.message,
         "preemption": status.preemption.as_ref().map(preemption),
+        "adoption": status.adoption.as_ref().map(|own| json!({"owner": own.owner, "drifted": own.drifted, "restoring": own.restoring})),
         "qosClass": qos_class(&status),
         "observedGeneration": status.observed_generation,
         "startTime": time(status.start_time),

@@ -1,5 +1,6 @@
 //! The `resizectl` program. It uses only the public gRPC API.
 
+mod adopt;
 mod apply;
 mod attach;
 mod client;
@@ -62,6 +63,10 @@ struct Context {
 enum Command {
     /// Start a command as a pod that can be resized freely
     Run(run::Arguments),
+    /// Manage the limits of a systemd unit, a Docker container or a cgroup
+    Adopt(adopt::Arguments),
+    /// Let go of an adopted pod, and leave it running
+    Release(adopt::ReleaseArguments),
     /// Change the CPU or memory of a running pod
     Resize(resize::Arguments),
     /// Resize a pod with a patch, as kubectl does
@@ -112,6 +117,8 @@ impl Command {
     async fn run(self, context: &Context) -> Result<Exit, Failure> {
         match self {
             Self::Run(arguments) => run::run(context, arguments).await,
+            Self::Adopt(arguments) => adopt::adopt(context, arguments).await,
+            Self::Release(arguments) => adopt::release(context, arguments).await,
             Self::Resize(arguments) => resize::run(context, arguments).await,
             Self::Patch(arguments) => patch::run(context, arguments).await,
             Self::Cancel(arguments) => resize::cancel(context, arguments).await,

@@ -23,7 +23,7 @@ use crate::v1;
 pub struct Arguments {
     /// A name for the pod and its container
     name: String,
-    /// Deferred resizes of a higher priority are tried first; 0 takes the default class, if there is one
+    /// Deferred resizes of a higher priority are tried first, and may preempt pods of a lower one; 0 takes the default class, if there is one
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
     #[arg(short, long, value_name = "K=V,..", value_delimiter = ',', value_parser = key_and_value)]
@@ -61,7 +61,7 @@ enum Restart {
     Always,
 }
 
-fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
 }
 
@@ -174,10 +174,8 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
     let Ok(dir) = dir.into_os_string().into_string() else {
         reject!("the path of the current directory is not UTF-8")
     };
-    // A pod's name may be longer than a container's, and may have dots.
-    let name: String = key.name.replace('.', "-").chars().take(63).collect();
     let container = ContainerSpec {
-        name: name.trim_end_matches('-').to_owned(),
+        name: container_name(&key),
         command: arguments.command,
         env: environment(arguments.env),
         working_dir: Some(dir),
@@ -211,6 +209,11 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
         },
         sizing: Sizing { pod: Resources::default(), containers: vec![resources] },
     })
+}
+
+/// A pod's name may be longer than a container's, and may have dots.
+pub fn container_name(key: &PodKey) -> String {
+    key.name.replace('.', "-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
 }
 
 fn environment(extra: Vec<(String, String)>) -> Vec<(String, String)> {

@@ -54,7 +54,7 @@ pub fn resize(reply: v1::ResizePodResponse, dry_run: bool) -> String {
     let (note, colon) = (if dry_run { " (dry run)" } else { "" }, if changes.is_empty() { "" } else { ": " });
     let mut lines = vec![format!("pod/{name} {state}{note}{colon}{changes}")];
     if !advice.is_empty() {
-        lines.extend([format!("{}.", verdict.message), advice]);
+        lines.extend([format!("{}.", verdict.message), advice.trim_end().to_owned()]);
     }
     lines.extend(preemption_note(&pod, dry_run));
     lines.extend(reply.restarted.iter().map(|container| format!("Container {container} was restarted.")));
@@ -102,12 +102,26 @@ fn describe_plan(plan: &v1::Plan) -> Vec<String> {
         .collect()
 }
 
+/// The report on a pod that has just been adopted.
+pub fn adopted(pod: &PodView, verdict: &v1::Verdict) -> String {
+    let owner = pod.status.adoption.as_ref().map_or("", |adoption| &adoption.owner);
+    let limits = wire::resources(pod.containers().next().and_then(|(_, status)| status.actual));
+    let [cpu, memory] = Resource::ALL.map(|resource| amount(resource, limits.limit(resource), "none"));
+    let head = format!("pod/{} adopted: {owner}, limited to cpu={cpu},memory={memory}", pod.metadata.name);
+    match verdict.outcome() {
+        Outcome::Applied => head,
+        _ => {
+            format!("{head}\n  The rest is not in force yet: {}.\n  resizelet keeps trying.", verdict.message)
+        }
+    }
+}
+
 /// A new pod that was not admitted.
 pub fn refusal(name: &str, verdict: &v1::Verdict) -> Failure {
     let state = if verdict.outcome() == Outcome::Deferred { "does not fit now" } else { "is Infeasible" };
     let message =
         format!("pod/{name} {state}, and was not created: {}.\n  {}", verdict.message, ways_to_fit(verdict));
-    Failure { exit: exit_of(verdict), message }
+    Failure { exit: exit_of(verdict), message: message.trim_end().to_owned() }
 }
 
 fn ways_to_fit(verdict: &v1::Verdict) -> String {
@@ -124,7 +138,7 @@ fn ways_to_fit(verdict: &v1::Verdict) -> String {
             "Free {} by shrinking or deleting another pod, or request at most {available}.",
             list(|short| short.missing)
         ),
-        _ if verdict.shortfalls.is_empty() => "End those processes, and ask again.".to_owned(),
+        _ if verdict.shortfalls.is_empty() => String::new(),
         _ => {
             let is_slip = |short: &&v1::Shortfall| {
                 short.resource() == v1::Resource::Cpu

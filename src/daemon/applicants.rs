@@ -19,12 +19,14 @@ pub struct Applicant {
 impl Applicant {
     pub fn into_change(self) -> Change {
         Box::new(move |node, _, now| {
-            let result = node.create(self.definition.clone(), self.origin.clone(), now);
+            let result = node
+                .create(self.definition.clone(), self.origin.clone(), now)
+                .map(|uid| Goal::started(node, uid));
             let mut spec = self.definition.spec.clone();
             let priority = node.catalog().resolve_priority(&mut spec).map_or(0, |()| spec.priority);
             let times_freed = node.times_room_freed();
             Box::new(move |stored, waiters| match (result, stored) {
-                (Ok(uid), Ok(())) => waiters.add(Goal::started(uid), self.reply),
+                (Ok(goal), Ok(())) => waiters.add(goal, self.reply),
                 (Err(Refusal::NoRoom(Misfit::Deferred(_))), Ok(())) if now.steady < self.until => {
                     waiters.applicants.0.push((self, priority, times_freed));
                 }

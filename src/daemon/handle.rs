@@ -67,7 +67,7 @@ impl Handle {
                 Ok(Goal::resized(node, before, None))
             }
             Err(missing) if expected.uid.is_some() || expected.generation.is_some() => Err(missing),
-            Err(_) => Ok(Goal::started(node.create(definition, origin, now)?)),
+            Err(_) => node.create(definition, origin, now).map(|uid| Goal::started(node, uid)),
         })
         .await
     }
@@ -106,6 +106,13 @@ impl Handle {
     ) -> Result<Answer, Error> {
         self.pursue(Mode::ForReal, move |node, _, now| {
             Ok(Goal::gone(node.delete(&key, grace_seconds, expected, now)?))
+        })
+        .await
+    }
+
+    pub async fn release(&self, key: PodKey, restore: bool, expected: Expected) -> Result<Answer, Error> {
+        self.pursue(Mode::ForReal, move |node, _, now| {
+            Ok(Goal::gone(node.release(&key, restore, expected, now)?))
         })
         .await
     }

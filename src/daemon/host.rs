@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::actuate::{PodCgroups, Tiers};
+use crate::adopt::{Found, Owners, Unfit};
 use crate::cgroup::{self, Cgroup, Dir, EditWatch, Root, container_path, optional, pod_path};
 use crate::model::{
-    CpuStat, Credentials, File, Invalid, Level, MemoryUsage, Pod, PodDefinition, ProcessId, Protection,
+    Adoption, CpuStat, Credentials, File, Invalid, Level, MemoryUsage, Owner, Pod, PodDefinition, ProcessId,
+    Protection,
 };
 use crate::runtime::{self, Launch, Link, StateDir};
 
@@ -19,6 +21,11 @@ pub trait Host: Send + Sync {
     fn tiers(&self) -> &Tiers;
     /// Whether a new pod's processes could be started. Changes nothing.
     fn check(&self, definition: &PodDefinition, creator: Credentials) -> Result<(), Invalid>;
+    /// Whether it could be adopted. Changes nothing.
+    fn inspect(&self, owner: &Owner) -> Result<Adoption, Unfit>;
+    /// In place of `ensure_cgroups`. See [`Owners::find`].
+    fn find_adopted(&self, adoption: &Adoption, is_changing: bool) -> Found;
+    fn start_adopted(&self, adoption: &Adoption) -> Result<(), String>;
     /// What about this machine will keep a pod's memory protection from working.
     fn warnings(&self, protection: Protection) -> Vec<String>;
     /// Whether a container's cgroup holds a process, or may. This one call never blocks.
@@ -44,6 +51,7 @@ pub struct LinuxHost {
     /// `None` if the kernel had no watch to spare.
     edits: Option<Arc<EditWatch>>,
     may_swap: bool,
+    owners: Owners,
 }
 
 impl LinuxHost {
@@ -53,11 +61,12 @@ impl LinuxHost {
         keeper: Arc<Link>,
         edits: Option<Arc<EditWatch>>,
         may_swap: bool,
+        owners: Owners,
     ) -> Self {
         let root = Arc::new(root);
         let for_tiers = Arc::clone(&root);
         let tiers = Tiers::new(move || Ok(for_tiers.tiers()?.map(boxed)));
-        Self { root, tiers, state_dir, keeper, edits, may_swap }
+        Self { root, tiers, state_dir, keeper, edits, may_swap, owners }
     }
 
     fn open_container(&self, pod: &Pod, index: usize) -> Result<Dir, cgroup::Error> {
@@ -93,6 +102,18 @@ impl Host for LinuxHost {
                 .map_err(|why| why.within(spec.describe(Level::Container(index))).within(&definition.key))?;
         }
         Ok(())
+    }
+
+    fn inspect(&self, owner: &Owner) -> Result<Adoption, Unfit> {
+        self.owners.inspect(owner)
+    }
+
+    fn find_adopted(&self, adoption: &Adoption, is_changing: bool) -> Found {
+        self.owners.find(adoption, is_changing)
+    }
+
+    fn start_adopted(&self, adoption: &Adoption) -> Result<(), String> {
+        self.owners.start(adoption)
     }
 
     fn is_occupied(&self, pod: &Pod, container: usize) -> bool {
@@ -132,7 +153,10 @@ impl Host for LinuxHost {
     }
 
     fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), cgroup::Error> {
-        let dir = self.open_container(pod, container)?;
+        let dir = pod
+            .adoption
+            .as_ref()
+            .map_or_else(|| self.open_container(pod, container), |own| Dir::open(&own.path))?;
         Ok((dir.memory_usage()?, dir.cpu_stat()?))
     }
 
@@ -145,6 +169,9 @@ impl Host for LinuxHost {
     }
 
     fn open_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error> {
+        if let Some(adoption) = &pod.adoption {
+            return self.owners.open(adoption);
+        }
         let containers = (0..pod.containers.len()).map(|index| self.open_container(pod, index).map(boxed));
         Ok(PodCgroups {
             pod: boxed(Dir::open(&pod_path(self.root(), pod))?),
@@ -162,11 +189,25 @@ impl Host for LinuxHost {
     }
 
     fn stop(&self, pod: &Pod, container: usize, grace: Duration) -> Result<(), String> {
+        if let Some(adoption) = &pod.adoption {
+            return self.owners.stop(adoption, grace);
+        }
         let stop = |dir: Option<Dir>| runtime::stop(dir.as_ref(), pod.containers[container].process(), grace);
         optional(self.open_container(pod, container)).and_then(stop).map_err(|error| error.to_string())
     }
 
     fn tear_down(&self, pod: &Pod, discard: bool) -> Result<(), String> {
+        match &pod.adoption {
+            // By now another pod may have adopted it.
+            Some(_) if pod.finished_at.is_some() => return Ok(()),
+            Some(adoption) if discard => return self.owners.forget(adoption),
+            // It is evicted. If it was between two runs, its owner must not start the next.
+            Some(adoption) => {
+                let grace = Duration::from_secs(pod.spec.termination_grace_seconds.into());
+                return self.owners.stop(adoption, grace).and_then(|()| self.owners.forget(adoption));
+            }
+            None => {}
+        }
         self.edits.iter().for_each(|edits| edits.forget(pod.uid));
         let remove = |dir: Dir| dir.kill().and_then(|()| dir.remove());
         optional(Dir::open(&pod_path(self.root(), pod)).and_then(remove))

@@ -102,8 +102,10 @@ impl Daemon {
         pool: tokio::runtime::Handle,
     ) -> Self {
         let workers = Workers::new(host, inbox.sender, pool);
-        // Read here, in one go, rather than by a thread for each pod.
-        for pod in node.pods().filter(|pod| !pod.is_ending()).cloned().collect::<Vec<_>>() {
+        // Read here, in one go, rather than by a thread for each pod. An owner may be slow, though.
+        for pod in
+            node.pods().filter(|pod| !pod.is_ending() && pod.adoption.is_none()).cloned().collect::<Vec<_>>()
+        {
             node.handle(workers.prepare_now(&pod), now());
         }
         Self {

@@ -41,8 +41,12 @@ enum Until {
 }
 
 impl Goal {
-    pub fn started(uid: Uid) -> Self {
-        Self { uid, until: Until::Started, effect: Effect::Created, changes: Vec::new(), runs: Vec::new() }
+    /// An adopted pod runs already, and what is left is to resize it.
+    pub fn started(node: &Node, uid: Uid) -> Self {
+        let adopted = node.pod(uid).filter(|pod| pod.adoption.is_some());
+        let until = adopted
+            .map_or(Until::Started, |pod| Until::Resized { generation: pod.generation, patience: None });
+        Self { uid, until, effect: Effect::Created, changes: Vec::new(), runs: Vec::new() }
     }
 
     pub fn gone(uid: Uid) -> Self {
@@ -70,7 +74,10 @@ impl Goal {
     /// `None` while there is more to wait for.
     fn result(&self, node: &Node, pod: &Pod, now: Instant) -> Option<Result<Outcome, Error>> {
         match self.until {
-            Until::Gone => None,
+            Until::Gone => {
+                let outcome = node.outcome(pod, pod.generation);
+                (pod.is_restoring() && matches!(outcome, Outcome::InProgress(Some(_)))).then_some(Ok(outcome))
+            }
             Until::Started if pod.eviction.is_some() && !node.has_started(pod) => {
                 Some(Err(Error::Interrupted(pod.key.clone())))
             }

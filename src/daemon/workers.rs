@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::{Host, Message};
 use crate::actuate::{self, Execution, PodCgroups};
+use crate::adopt::Found;
 use crate::model::{Obstacle, Pod, Uid};
-use crate::node::{Action, Fact, Plan, PlanEnd, PlanReport, Task, TierValues};
+use crate::node::{Action, Fact, Plan, PlanEnd, PlanReport, Sighting, Task, TierValues};
 
 pub struct Workers {
     shared: Arc<Shared>,
@@ -80,6 +81,9 @@ impl Workers {
                     }
                     None
                 }),
+                Task::StartAdopted => self.spawn(move |shared| {
+                    Some(Fact::AdoptedStarted(uid, shared.host.start_adopted(pod.adoption.as_ref()?)))
+                }),
                 Task::Stop { container, grace } => {
                     self.spawn(move |shared| {
                         Some(Fact::Stopped(uid, container, shared.host.stop(&pod, container, grace)))
@@ -129,12 +133,22 @@ impl Shared {
     }
 
     fn prepare(&self, pod: &Pod) -> Fact {
-        let values = self.host.ensure_cgroups(pod).map_err(actuate::Error::from).and_then(|cgroups| {
-            let values = actuate::observe(&cgroups)?;
+        let observe = |cgroups: PodCgroups| {
+            let values = actuate::observe(&cgroups).map_err(|error| error.to_string())?;
             self.open().insert(pod.uid, Arc::new(cgroups));
             Ok(values)
-        });
-        Fact::Prepared(pod.uid, values.map_err(|error| error.to_string()))
+        };
+        let Some(adoption) = &pod.adoption else {
+            return Fact::Prepared(
+                pod.uid,
+                self.host.ensure_cgroups(pod).map_err(|error| error.to_string()).and_then(observe),
+            );
+        };
+        let Found { cgroup, cgroups } = self.host.find_adopted(adoption, pod.in_progress.is_some());
+        Fact::Sighted(
+            pod.uid,
+            Sighting { cgroup, values: cgroups.and_then(|found| found.map(observe).transpose()) },
+        )
     }
 
     fn probe(&self, uid: Uid) -> Fact {

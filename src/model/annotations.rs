@@ -1,13 +1,16 @@
-//! The `resizelet/` annotations, which set a pod's QoS and memory policy.
+//! The `resizelet/` annotations, which set a pod's QoS, its memory policy and what it adopts.
 
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use super::{Invalid, closest, reject};
+use super::{Invalid, Owner, closest, reject};
 
 pub const QOS_ANNOTATION: &str = "resizelet/qos";
+pub const ADOPT_ANNOTATION: &str = "resizelet/adopt";
+pub const EVICTABLE_ANNOTATION: &str = "resizelet/evictable";
 const PROTECTION: &str = "resizelet/memory-protection";
 const THROTTLING: &str = "resizelet/memory-throttling-factor";
+const ALL: [&str; 5] = [QOS_ANNOTATION, PROTECTION, THROTTLING, ADOPT_ANNOTATION, EVICTABLE_ANNOTATION];
 
 /// Which file protects a pod's memory request from reclaim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,13 +42,16 @@ impl FromStr for ThrottlingFactor {
 }
 
 /// What a pod's annotations ask for. `None` leaves the choice to the node.
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Annotations {
     /// The pod is always Burstable, and a resize may set or remove any value.
     pub flexible: bool,
     pub protection: Option<Protection>,
     /// `Some(None)` turns throttling off whatever the node's policy.
     pub throttling: Option<Option<ThrottlingFactor>>,
+    pub adopts: Option<Owner>,
+    /// An adopted pod may be a victim.
+    pub evictable: bool,
 }
 
 impl Annotations {
@@ -67,9 +73,12 @@ impl Annotations {
             (PROTECTION, _) => reject!("{value:?} is not one of none, low and min"),
             (THROTTLING, "none") => self.throttling = Some(None),
             (THROTTLING, _) => self.throttling = Some(Some(value.parse()?)),
-            _ => match closest(key, [QOS_ANNOTATION, PROTECTION, THROTTLING]) {
+            (ADOPT_ANNOTATION, _) => self.adopts = Some(Owner::parse(value)?),
+            (EVICTABLE_ANNOTATION, "true" | "false") => self.evictable = value == "true",
+            (EVICTABLE_ANNOTATION, _) => reject!("{value:?} is neither \"true\" nor \"false\""),
+            _ => match closest(key, ALL) {
                 Some(likely) => reject!("it is not known; did you mean {likely}?"),
-                None => reject!("it is not one of {QOS_ANNOTATION}, {PROTECTION} and {THROTTLING}"),
+                None => reject!("it is not one of {}", ALL.join(", ")),
             },
         }
         Ok(())

@@ -27,7 +27,7 @@ impl Occupant {
             labels: pod.labels.clone(),
             created_at: pod.created_at,
             ready: pod.is_ready(),
-            evictable: !pod.is_ending(),
+            evictable: pod.is_evictable(),
             claim: pod.claim(),
         })
     }

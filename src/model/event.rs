@@ -39,6 +39,7 @@ pub enum EventReason {
     Preempted,
     RoomReserved,
     ReservationExpired,
+    Released,
 }
 
 impl EventReason {
@@ -49,6 +50,7 @@ impl EventReason {
                 | Self::Started
                 | Self::Exited
                 | Self::Killing
+                | Self::Released
                 | Self::Preempted
                 | Self::RoomReserved
                 | Self::ResizeStarted

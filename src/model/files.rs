@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::{Index, IndexMut};
 
+use serde::{Deserialize, Serialize};
+
 use super::{PerLevel, Resource};
 
 pub const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -58,7 +60,7 @@ impl fmt::Display for File {
 }
 
 /// What one file holds. `Max` is greater than every number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Value {
     Number(u64),
     Max,
@@ -86,8 +88,8 @@ impl fmt::Display for Value {
     }
 }
 
-/// The managed files of one cgroup.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// The managed files of one cgroup, in the order of [`File::ALL`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FileValues([Value; 6]);
 
 /// What the kernel gives a new cgroup.

@@ -3,6 +3,7 @@
 //! The types that derive `Serialize` are also the stored format and the keeper's protocol. Give a
 //! new field a default, and never rename one.
 
+mod adoption;
 mod annotations;
 mod budget;
 mod catalog;
@@ -21,6 +22,7 @@ mod quantity;
 mod resources;
 mod run;
 mod settings;
+mod shares;
 mod spec;
 mod totals;
 mod validate;
@@ -29,7 +31,10 @@ mod wait;
 #[cfg(test)]
 pub mod fixtures;
 
-pub use annotations::{Annotations, Protection, QOS_ANNOTATION, ThrottlingFactor};
+pub use adoption::{Adoption, Owner};
+pub use annotations::{
+    ADOPT_ANNOTATION, Annotations, EVICTABLE_ANNOTATION, Protection, QOS_ANNOTATION, ThrottlingFactor,
+};
 pub use budget::{Allowance, Budget, Requirement, Share};
 pub use catalog::{Catalog, NODE_CRITICAL, Namespace, NodeSettings, PriorityClass};
 pub use change::{Bound, Change, Difference, ResourceChanges, SizingChange};
@@ -54,6 +59,7 @@ pub use run::{Exit, ExitReason, ProcessId, Run};
 pub use settings::{
     check_trial_window, duration_text, parse_amounts, parse_duration, parse_pairs, parse_trial_window,
 };
+pub use shares::ShareScale;
 pub use spec::{
     ContainerSpec, OtherResources, PodDefinition, PodSpec, PreemptionPolicy, ResizePolicy, RestartPolicy,
     Role,

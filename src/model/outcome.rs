@@ -26,6 +26,8 @@ pub enum Misfit {
     Infeasible(Vec<Shortfall>),
     /// Also infeasible: this container would have to restart, and its processes are not ours.
     Unrestartable(String),
+    /// Also infeasible: the owner of an adopted pod cannot do it, for this reason.
+    Unsupported(String),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +59,7 @@ impl Misfit {
     pub fn shortfalls(&self) -> &[Shortfall] {
         match self {
             Self::Deferred(shortfalls) | Self::Infeasible(shortfalls) => shortfalls,
-            Self::Unrestartable(_) => &[],
+            Self::Unrestartable(_) | Self::Unsupported(_) => &[],
         }
     }
 
@@ -71,8 +73,10 @@ impl fmt::Display for Misfit {
         if let Self::Unrestartable(name) = self {
             write!(
                 f,
-                "the resizePolicy of container {name:?} asks for a restart, and it holds processes that resizelet did not start"
+                "the resizePolicy of container {name:?} asks for a restart, and it holds processes that resizelet did not start; end those, and ask again"
             )?;
+        } else if let Self::Unsupported(why) = self {
+            f.write_str(why)?;
         }
         for (index, short) in self.shortfalls().iter().enumerate() {
             let resource = short.resource;

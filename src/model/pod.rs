@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amounts, Annotations, Exit, Hold, Level, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId, QosClass,
-    Resource, Resources, Role, Sizing, TrialUnderWay, Wait,
+    Adoption, Amounts, Annotations, Exit, Hold, Level, Misfit, Obstacle, Outcome, PodKey, PodSpec, ProcessId,
+    QosClass, Resource, Resources, Role, Sizing, TrialUnderWay, Wait,
 };
 
 pub type Uid = uuid::Uuid;
@@ -54,6 +54,9 @@ pub struct Pod {
     pub deletion: Option<Deletion>,
     #[serde(default)]
     pub eviction: Option<Eviction>,
+    /// Someone else runs its one container.
+    #[serde(default)]
+    pub adoption: Option<Adoption>,
     /// Its own cgroup stalled under `memory.high`, and has none for as long as a container runs.
     #[serde(default)]
     pub unthrottled: bool,
@@ -278,11 +281,11 @@ impl Pod {
     }
 
     pub fn needs_restart_for(&self, index: usize, resource: Resource) -> bool {
-        let ContainerState::Running { process: Some(_), started_with, .. } = &self.containers[index].state
-        else {
+        let ContainerState::Running { process, started_with, .. } = &self.containers[index].state else {
             return false;
         };
-        self.spec.containers[index].restarts_on(resource)
+        (process.is_some() || self.adoption.as_ref().is_some_and(|adoption| adoption.unrestartable.is_none()))
+            && self.spec.containers[index].restarts_on(resource)
             && started_with.differs_in(&self.allocated.containers[index], resource)
     }
 
@@ -306,6 +309,18 @@ impl Pod {
             (None, Some(in_progress)) => Outcome::InProgress(in_progress.obstacle.clone()),
             (None, None) => Outcome::Applied,
         }
+    }
+
+    pub fn is_evictable(&self) -> bool {
+        !self.is_ending() && (self.adoption.is_none() || self.policy().evictable)
+    }
+
+    pub fn has_drifted(&self) -> bool {
+        self.adoption.as_ref().is_some_and(|adoption| adoption.drifted)
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.adoption.as_ref().is_some_and(|adoption| adoption.restoring)
     }
 
     pub fn reservation(&self) -> Option<Reservation> {

@@ -16,6 +16,20 @@ pub struct PodDefinition {
     pub sizing: Sizing,
 }
 
+impl PodDefinition {
+    /// For an adopted pod: takes from `present` each limit that is left out, and the request too if
+    /// both are.
+    pub fn fill_in(&mut self, present: &Resources) {
+        let Some(own) = self.sizing.containers.first_mut() else { return };
+        for resource in Resource::ALL {
+            if own.limits[resource].is_none() {
+                own.limits[resource] = present.limits[resource];
+                own.requests[resource] = own.requests[resource].or(present.requests[resource]);
+            }
+        }
+    }
+}
+
 /// The part of a pod that is fixed at creation.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodSpec {

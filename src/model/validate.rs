@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use super::name::{check_dns_label, check_key, check_label};
 use super::{
-    Annotations, ContainerSpec, Difference, Invalid, Level, PodDefinition, PodSpec, QOS_ANNOTATION, QosClass,
-    Resource, RestartPolicy, Role, Sizing, reject,
+    Annotations, ContainerSpec, Difference, EVICTABLE_ANNOTATION, Invalid, Level, Owner, PodDefinition,
+    PodSpec, QOS_ANNOTATION, QosClass, Resource, RestartPolicy, Role, Sizing, reject,
 };
 
 /// Of a pod's labels, and of its annotations.
@@ -40,7 +40,12 @@ impl PodDefinition {
                 reject!("its {what} take {size} bytes, and the most is {MAX_METADATA_BYTES}");
             }
         }
-        Annotations::parse(&self.annotations)?;
+        let policy = Annotations::parse(&self.annotations)?;
+        if policy.adopts.is_some() {
+            self.check_adoption(&policy)?;
+        } else if self.annotations.contains_key(EVICTABLE_ANNOTATION) {
+            reject!("{EVICTABLE_ANNOTATION} is only for an adopted pod; any other can be evicted");
+        }
 
         if self.spec.indices_of(Role::App).next().is_none() {
             reject!("it needs at least one container");
@@ -51,15 +56,32 @@ impl PodDefinition {
             if !names.insert(&container.name) {
                 reject!("two containers are named {:?}", container.name);
             }
-            check_container(container, self.spec.restart_policy)
+            check_container(container, self.spec.restart_policy, policy.adopts.is_some())
                 .map_err(|why| why.within(self.spec.describe(Level::Container(index))))?;
         }
         validate_sizing(&self.spec, &self.sizing)
     }
+
+    fn check_adoption(&self, policy: &Annotations) -> Result<(), Invalid> {
+        if self.spec.containers.len() > 1 || !self.sizing.pod.is_empty() {
+            reject!("an adopted pod has one container, and no pod-level resources");
+        } else if self.spec.containers.iter().any(|container| !container.command.is_empty()) {
+            reject!("an adopted pod has no command: its owner runs it");
+        } else if matches!(policy.adopts, Some(Owner::Docker(_)))
+            && (policy.protection.is_some() || policy.throttling.is_some())
+        {
+            reject!("Docker cannot keep the memory protection or throttling that its annotations ask for");
+        }
+        Ok(())
+    }
 }
 
-fn check_container(container: &ContainerSpec, restart: RestartPolicy) -> Result<(), Invalid> {
-    if container.command.is_empty() && container.image.is_none() {
+fn check_container(
+    container: &ContainerSpec,
+    restart: RestartPolicy,
+    is_adopted: bool,
+) -> Result<(), Invalid> {
+    if container.command.is_empty() && container.image.is_none() && !is_adopted {
         reject!("it needs a command or an image");
     }
     if container.command.first().is_some_and(String::is_empty) {

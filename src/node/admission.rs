@@ -40,6 +40,7 @@ impl Node {
     }
 
     pub(super) fn fit_desired(&self, pod: &Pod) -> Result<(), Misfit> {
+        self.owners_objection(pod)?;
         for (index, container) in pod.spec.containers.iter().enumerate() {
             if pod.containers[index].occupied
                 && container
@@ -72,7 +73,9 @@ impl Node {
     pub(super) fn admit(&mut self, uid: Uid, now: Now) {
         let Some(pod) = self.pod(uid).cloned() else { return };
         match self.fit_desired(&pod) {
-            Ok(()) if pod.desired == pod.allocated => self.edit(uid, Save::Now, |pod| pod.pending = None),
+            Ok(()) if pod.desired == pod.allocated && !pod.has_drifted() => {
+                self.edit(uid, Save::Now, |pod| pod.pending = None)
+            }
             Ok(()) => self.allocate(&pod, now),
             Err(misfit) => {
                 self.withdraw_unwanted_decrease(&pod, now);
@@ -141,6 +144,7 @@ impl Node {
             let obstacle = before
                 .obstacle()
                 .filter(|obstacle| matches!(obstacle, Obstacle::Held(holds) if holds.iter().any(untouched)));
+            pod.adoption.iter_mut().for_each(|adoption| adoption.drifted = false);
             pod.in_progress =
                 Some(InProgress { obstacle: obstacle.cloned(), ..InProgress::new(pod.generation, now.wall) });
         });

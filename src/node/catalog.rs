@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::requests::refuse_to_delete_adopted;
 use super::{Effect, Node, Now, Refusal};
 use crate::model::{
     Catalog, DEFAULT_NAMESPACE, Deletion, Invalid, Namespace, NodeSettings, PodKey, PriorityClass, Uid,
@@ -85,6 +86,7 @@ impl Node {
             .into());
         }
         let pods: Vec<_> = self.pods().filter(|pod| pod.key.namespace == name).cloned().collect();
+        pods.iter().try_for_each(|pod| refuse_to_delete_adopted(pod))?;
         if self.catalog.current.namespaces.remove(name).is_none() && pods.is_empty() {
             return Err(Refusal::NoSuch("namespace", name.to_owned()));
         }

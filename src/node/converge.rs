@@ -37,6 +37,9 @@ impl Node {
             work.job = Some(Job::Preparing);
             return Some(Task::Prepare);
         };
+        if pod.has_drifted() && pod.in_progress.is_none() {
+            return None;
+        }
         if actual == target
             && pod.actuated == pod.allocated
             && pod.charged == pod.allocated.requests(&pod.spec)

@@ -46,14 +46,14 @@ impl Node {
         }
     }
 
-    fn schedule_audit(&mut self, uid: Uid, at: Instant) {
+    pub(super) fn schedule_audit(&mut self, uid: Uid, at: Instant) {
         let Some((_, work)) = self.pod_and_work(uid) else { return };
         work.audit_at = Some(at);
         self.timers.set(uid, Timer::Audit, at);
     }
 }
 
-fn differences(pod: &Pod, expected: &PodValues, found: &PodValues, files: &[File]) -> Vec<String> {
+pub(super) fn differences(pod: &Pod, expected: &PodValues, found: &PodValues, files: &[File]) -> Vec<String> {
     let cells = found.levels().flat_map(|level| files.iter().map(move |&file| (level, file)));
     cells
         .filter(|&(level, file)| found[level][file] != expected[level][file])

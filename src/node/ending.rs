@@ -50,6 +50,9 @@ impl Node {
             next.extend(running(Role::Sidecar).next_back());
         }
         let discard = pod.deletion.is_some();
+        if discard && pod.adoption.is_some() {
+            next.clear();
+        }
         if next.is_empty() && work.is_idle() && (discard || pod.finished_at.is_none()) {
             work.job = Some(Job::TearingDown { discards: discard });
             tasks.push(Task::TearDown { discard });

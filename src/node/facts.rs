@@ -3,7 +3,7 @@
 use super::ledger::Save;
 use super::timers::Timer;
 use super::work::{Job, Step};
-use super::{Node, Now, PlanProgress, PlanReport};
+use super::{Node, Now, PlanProgress, PlanReport, Sighting};
 use crate::model::{
     Amounts, ContainerState, Deletion, EventReason, Exit, MemoryUsage, Obstacle, PerLevel, Pod, PodValues,
     Run, Uid,
@@ -13,6 +13,9 @@ use crate::model::{
 #[derive(Debug)]
 pub enum Fact {
     Prepared(Uid, Result<PodValues, String>),
+    /// In place of `Prepared`, for an adopted pod.
+    Sighted(Uid, Sighting),
+    AdoptedStarted(Uid, Result<(), String>),
     Progressed(Uid, PlanProgress),
     Applied(Uid, PlanReport),
     /// Someone, perhaps we ourselves, has written to the pod's cgroups or removed one.
@@ -31,6 +34,8 @@ impl Node {
     pub fn handle(&mut self, fact: Fact, now: Now) {
         match fact {
             Fact::Prepared(uid, values) => self.handle_prepared(uid, values, now),
+            Fact::Sighted(uid, sighting) => self.handle_sighting(uid, sighting, now),
+            Fact::AdoptedStarted(uid, result) => self.handle_adopted_started(uid, result, now),
             Fact::Progressed(uid, progress) => self.handle_progress(uid, progress, now),
             Fact::Edited(uid) => self.handle_edited(uid, now),
             Fact::Applied(uid, report) => self.handle_applied(uid, report, now),
@@ -69,8 +74,14 @@ impl Node {
         let Some((pod, work)) = self.pod_and_work(uid) else { return };
         let awaits_exit = result.is_ok() && pod.containers[index].process().is_some();
         work.containers[index].step = if awaits_exit { Step::Stopped } else { Step::Idle };
+        // An adopted cgroup goes with its processes.
+        work.actual.take_if(|_| pod.adoption.is_some());
         match (result, &pod.containers[index].state) {
             (Err(why), _) => self.fail_to_kill(&pod, why, now),
+            (Ok(()), _) if pod.adoption.is_some() && !pod.is_ending() => self.edit(uid, Save::Now, |pod| {
+                pod.containers[index].state = ContainerState::Waiting;
+                pod.adoption.iter_mut().for_each(|adoption| adoption.incarnation = None);
+            }),
             (Ok(()), &ContainerState::Running { since, process: None, .. }) => {
                 self.end_run(uid, index, Exit::with_code(0, since, now.wall), now);
             }

@@ -6,6 +6,7 @@
 //! store carries on where it was.
 
 mod admission;
+mod adoption;
 mod briefing;
 mod catalog;
 mod converge;
@@ -42,10 +43,11 @@ use ledger::{Ledger, Save};
 use timers::Timers;
 use work::{Nudge, Work};
 
+pub use adoption::Sighting;
 pub use cooldown::Cooldown;
 pub use facts::Fact;
 pub use ledger::Unsaved;
-pub use plan::{Plan, TrialTerms, Write};
+pub use plan::{Plan, TrialTerms, Write, ordered_writes};
 pub use policy::NodePolicy;
 pub use preview::Preview;
 pub use progress::{PlanEnd, PlanProgress, PlanReport};

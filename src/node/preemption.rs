@@ -35,6 +35,8 @@ enum Objection {
     NotLower(PodKey, i32, i32),
     #[error("it is stale: {0} is terminating or has ended")]
     Ending(PodKey),
+    #[error("{0} is adopted, and not marked evictable")]
+    NotEvictable(PodKey),
     #[error("it is stale: the labels or the readiness of {0} have changed")]
     Changed(PodKey),
     #[error("the victims are too few: they free {freed}, and {missing} is missing")]
@@ -101,6 +103,8 @@ impl Node {
                 return Err(Objection::NotLower(key, victim.spec.priority, pod.spec.priority));
             } else if victim.is_ending() {
                 return Err(Objection::Ending(key));
+            } else if !victim.is_evictable() {
+                return Err(Objection::NotEvictable(key));
             } else if !briefing.was_known_at(victim, decision.version) {
                 return Err(Objection::Changed(key));
             }

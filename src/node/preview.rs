@@ -26,7 +26,10 @@ impl Node {
     pub fn preview(&self, pod: &Arc<Pod>) -> Preview {
         let fresh = || PodValues {
             pod: FileValues::default(),
-            containers: vec![FileValues::default(); pod.containers.len()],
+            containers: vec![
+                pod.adoption.as_ref().map(|adoption| adoption.first).unwrap_or_default();
+                pod.containers.len()
+            ],
         };
         let from = self.work.get(&pod.uid).and_then(|work| work.actual.clone()).unwrap_or_else(fresh);
         Preview {

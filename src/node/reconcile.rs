@@ -20,7 +20,8 @@ pub struct Action {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Task {
-    /// Make the pod's cgroups if they are missing, and read their files: `Prepared`.
+    /// Make the pod's cgroups if they are missing, and read their files: `Prepared`. For an
+    /// adopted pod, find what has its name: `Sighted`.
     Prepare,
     /// Any number of `Progressed`, then `Applied`.
     Apply(Box<Plan>),
@@ -30,6 +31,8 @@ pub enum Task {
     CancelPlan,
     /// Have the keeper start the container's next run: `Run`, or `AllRuns` if the keeper is lost.
     Start { container: usize, oom_score_adj: i32 },
+    /// Have its owner start it: `AdoptedStarted`.
+    StartAdopted,
     /// SIGTERM, the grace period, then SIGKILL, until the cgroup is empty: `Stopped`.
     Stop { container: usize, grace: Duration },
     /// Remove the pod's cgroups, and with `discard` its logs too: `TornDown`.
@@ -40,7 +43,7 @@ impl Task {
     /// Whether the task must wait until the pod's changes are stored. A crashed container starts
     /// again even while the store's disk is full.
     fn waits_for_store(&self) -> bool {
-        !matches!(self, Self::Prepare | Self::Probe | Self::Start { .. })
+        !matches!(self, Self::Prepare | Self::Probe | Self::Start { .. } | Self::StartAdopted)
     }
 }
 
@@ -88,7 +91,7 @@ impl Node {
     fn stop_for_resize(&mut self, uid: Uid, now: Now) -> Vec<Task> {
         let policy = self.policy;
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
-        if !work.may_try(now.steady) {
+        if !work.may_try(now.steady) || pod.is_restoring() {
             return Vec::new();
         }
         // More memory comes only after the trials of those that give it up.
@@ -149,6 +152,9 @@ impl Node {
     fn start_containers(&mut self, uid: Uid, now: Now) -> Vec<Task> {
         let policy = self.policy;
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
+        if pod.adoption.is_some() {
+            return Vec::from_iter(self.start_adopted(uid, now));
+        }
         let is_due = |index: usize| {
             pod.containers[index].state == ContainerState::Waiting
                 && pod.awaited_init().is_none_or(|awaited| index <= awaited)
@@ -199,8 +205,9 @@ impl Node {
     fn complete_resize(&mut self, uid: Uid, now: Now) {
         let Some((pod, work)) = self.pod_and_work(uid) else { return };
         let Some(in_progress) = &pod.in_progress else { return };
-        let restarts_left = (0..pod.containers.len())
-            .any(|index| pod.containers[index].restarting || pod.needs_restart(index));
+        let restarts_left = (0..pod.containers.len()).any(|index| {
+            pod.containers[index].restarting || (pod.needs_restart(index) && !pod.is_restoring())
+        });
         // With no job under way and nothing putting one off, the files are right.
         let settled = work.is_idle() && work.actual.is_some() && work.may_try(now.steady);
         if settled && !restarts_left && in_progress.obstacle.is_none() {
@@ -209,6 +216,9 @@ impl Node {
                 pod.in_progress = None;
                 pod.trial_window.take_if(|_| pod.pending.is_none());
             });
+            if pod.is_restoring() {
+                self.let_go(&pod, now);
+            }
         }
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::adoption::take_in;
 use super::ledger::Save;
 use super::work::Nudge;
 use super::{Node, Now};
 use crate::model::{
-    Annotations, ContainerStatus, Credentials, Deletion, EventReason, Invalid, Misfit, Obstacle, Pod,
-    PodDefinition, PodKey, QOS_ANNOTATION, Resource, Sizing, SizingChange, Standing, Uid, validate_resize,
-    validate_sizing,
+    ADOPT_ANNOTATION, Adoption, Annotations, ContainerStatus, Credentials, Deletion, EventReason, Invalid,
+    Misfit, Obstacle, Pod, PodDefinition, PodKey, QOS_ANNOTATION, Resource, Resources, Sizing, SizingChange,
+    Standing, Uid, validate_resize, validate_sizing,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -22,7 +23,7 @@ pub enum Refusal {
     NoSuch(&'static str, String),
     #[error("{0} exists already; delete it first, or choose another name")]
     AlreadyExists(PodKey),
-    #[error("{0} has ended or is being deleted, so it cannot be changed")]
+    #[error("{0} has ended, or is being deleted or released, so it cannot be changed")]
     Ended(PodKey),
     #[error("{0} was preempted, so it cannot be changed; delete it, and create it again")]
     Preempted(PodKey),
@@ -56,11 +57,21 @@ pub struct Origin {
     pub uid: Uid,
     pub creator: Credentials,
     pub request_id: Option<String>,
+    /// What was found on the machine, for a pod that adopts something.
+    pub adoption: Option<Adoption>,
 }
 
 impl Node {
     /// Admits a new pod. A repeat with the same request id returns the pod that the first made.
-    pub fn create(&mut self, definition: PodDefinition, origin: Origin, now: Now) -> Result<Uid, Refusal> {
+    pub fn create(
+        &mut self,
+        mut definition: PodDefinition,
+        origin: Origin,
+        now: Now,
+    ) -> Result<Uid, Refusal> {
+        if let Some(adoption) = &origin.adoption {
+            definition.fill_in(&Resources { limits: adoption.first_limits(), ..Resources::default() });
+        }
         let PodDefinition { key, labels, annotations, mut spec, sizing } = definition.validated()?;
         if let Some(existing) = self.ledger.find(&key) {
             let repeat = origin.request_id.is_some() && existing.request_id == origin.request_id;
@@ -70,11 +81,11 @@ impl Node {
         let charged = sizing.requests(&spec);
         let standing = Standing { priority: spec.priority, reservation: None };
         self.fit(Default::default(), charged, standing).map_err(Refusal::NoRoom)?;
-        self.make_way_for_pod(now)?;
-        let pod = Pod {
+        let policy = Annotations::parse(&annotations)?;
+        let mut pod = Pod {
             uid: origin.uid,
             key,
-            qos: sizing.qos_class(Annotations::parse(&annotations)?.flexible),
+            qos: sizing.qos_class(policy.flexible),
             labels,
             annotations,
             containers: vec![ContainerStatus::default(); spec.containers.len()],
@@ -94,9 +105,18 @@ impl Node {
             finished_at: None,
             deletion: None,
             eviction: None,
+            adoption: None,
             unthrottled: false,
             trial_window: None,
         };
+        if policy.adopts.is_some() {
+            // Nothing is looked up for a name that is taken, and this one was a moment ago.
+            let adoption = origin.adoption.ok_or_else(|| Refusal::Ended(pod.key.clone()))?;
+            self.refuse_overlap(&adoption, &adoption.path, pod.uid)?;
+            take_in(&mut pod, adoption, now);
+            self.owners_objection(&pod).map_err(Refusal::NoRoom)?;
+        }
+        self.make_way_for_pod(now)?;
         self.record(&pod, EventReason::Admitted, format!("admitted with requests {charged}"), now);
         self.ledger.insert(pod);
         self.attention.insert(origin.uid);
@@ -153,10 +173,13 @@ impl Node {
     /// Makes an existing pod match a definition: its resources, labels and annotations.
     pub fn update(
         &mut self,
-        definition: PodDefinition,
+        mut definition: PodDefinition,
         expected: Expected,
         now: Now,
     ) -> Result<Uid, Refusal> {
+        if let Some(adopted) = self.ledger.find(&definition.key).filter(|pod| pod.adoption.is_some()) {
+            definition.fill_in(&adopted.desired.containers[0]);
+        }
         let PodDefinition { key, labels, annotations, mut spec, sizing } = definition.validated()?;
         let pod = self.changeable(&key, expected)?;
         spec.inherit_priority(&pod.spec);
@@ -166,6 +189,9 @@ impl Node {
             .or_else(|| {
                 (old_policy.flexible != new_policy.flexible)
                     .then(|| format!("the annotation {QOS_ANNOTATION}"))
+            })
+            .or_else(|| {
+                (old_policy.adopts != new_policy.adopts).then(|| format!("the annotation {ADOPT_ANNOTATION}"))
             });
         if let Some(field) = fixed_field {
             let why = format!(
@@ -198,6 +224,7 @@ impl Node {
     pub fn note_occupants(&mut self, pod: &Pod, is_occupied: impl Fn(usize) -> bool) {
         for (index, container) in pod.spec.containers.iter().enumerate() {
             if !pod.spec.runs_process(index)
+                && pod.adoption.is_none()
                 && Resource::ALL.into_iter().any(|resource| container.restarts_on(resource))
             {
                 self.edit(pod.uid, Save::Later, |pod| pod.containers[index].occupied = is_occupied(index));
@@ -215,6 +242,7 @@ impl Node {
         now: Now,
     ) -> Result<Uid, Refusal> {
         let pod = self.expected(key, expected)?;
+        refuse_to_delete_adopted(&pod)?;
         let grace_seconds = grace_seconds.unwrap_or(pod.spec.termination_grace_seconds);
         self.mark_deleted(pod.uid, Deletion::after(grace_seconds, now.wall));
         Ok(pod.uid)
@@ -262,7 +290,7 @@ impl Node {
         let pod = self.expected(key, expected)?;
         if pod.eviction.is_some() && pod.deletion.is_none() {
             return Err(Refusal::Preempted(key.clone()));
-        } else if pod.is_ending() {
+        } else if pod.is_ending() || pod.is_restoring() {
             return Err(Refusal::Ended(key.clone()));
         }
         Ok(pod)
@@ -284,5 +312,16 @@ impl Node {
             }
             _ => Ok(Arc::clone(pod)),
         }
+    }
+}
+
+/// Deleting a pod ends its processes, and those are not ours.
+pub(super) fn refuse_to_delete_adopted(pod: &Pod) -> Result<(), Invalid> {
+    match pod.adoption.as_ref().filter(|_| pod.finished_at.is_none() && pod.deletion.is_none()) {
+        Some(adoption) => Err(Invalid(format!(
+            "{} is {}, which resizelet only adopted. To let it go, run: resizectl release {}",
+            pod.key, adoption.owner, pod.key.name
+        ))),
+        None => Ok(()),
     }
 }

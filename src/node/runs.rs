@@ -140,7 +140,9 @@ impl Node {
         let known: HashSet<_> = runs.iter().map(|run| (run.pod, &*run.container, run.number)).collect();
         for pod in self.pods().cloned().collect::<Vec<_>>() {
             // A start that the last keeper never answered is asked for again.
-            if let Some(work) = self.work.get_mut(&pod.uid).filter(|work| work.is_starting()) {
+            if let Some(work) =
+                self.work.get_mut(&pod.uid).filter(|work| work.is_starting() && pod.adoption.is_none())
+            {
                 work.forget_starts();
                 self.attention.insert(pod.uid);
             }

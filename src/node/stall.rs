@@ -21,8 +21,10 @@ pub struct StallWatch {
 impl Node {
     /// A pod with no throttle costs no timer.
     pub(super) fn watch_for_stalls(&mut self, uid: Uid, now: Now) -> Option<Task> {
-        let (_, work) = self.pod_and_work(uid)?;
-        let actual = work.actual.as_ref()?;
+        let (pod, work) = self.pod_and_work(uid)?;
+        // The throttle of an adopted pod may be its owner's.
+        let actual =
+            work.actual.as_ref().filter(|_| pod.adoption.is_none() || pod.policy().throttling.is_some())?;
         let watch = &mut work.stalls;
         if actual.levels().all(|level| actual[level][File::MemoryHigh].number().is_none()) {
             watch.stalled.clear();

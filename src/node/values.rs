@@ -4,14 +4,43 @@
 
 use super::NodePolicy;
 use crate::model::{
-    CPU_PERIOD_MICROS, File, FileValues, Level, NODE_CRITICAL, Pod, PodValues, Protection, QosClass,
-    Resource, Role, Sizing, ThrottlingFactor, Value,
+    CPU_PERIOD_MICROS, File, FileValues, Level, NODE_CRITICAL, Owner, Pod, PodValues, Protection, QosClass,
+    Resource, Role, ShareScale, Sizing, ThrottlingFactor, Value,
 };
 
 const LEAST_QUOTA_MICROS: u64 = 1000;
 
 /// The files of a pod and its containers under `sizing`.
 pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
+    let values = own_values(policy, pod, sizing);
+    let Some(adoption) = &pod.adoption else { return values };
+    let mut container = adoption.left_alone;
+    for file in File::ALL.into_iter().filter(|&file| manages(pod, sizing, file)) {
+        container[file] = values.containers[0][file];
+    }
+    // Before version 257, systemd keeps only whole percents of a CPU over a reload.
+    if let (Value::Number(quota), Owner::Unit(_) | Owner::Docker(_)) =
+        (container[File::CpuMax], &adoption.owner)
+    {
+        container[File::CpuMax] = Value::Number(quota.next_multiple_of(CPU_PERIOD_MICROS / 100));
+    }
+    PodValues {
+        pod: FileValues::default(),
+        containers: vec![if adoption.restoring { adoption.first } else { container }],
+    }
+}
+
+/// Of an adopted pod's files, we set only those that it asks for. The node's defaults do not count.
+pub fn manages(pod: &Pod, sizing: &Sizing, file: File) -> bool {
+    match file {
+        File::CpuMax | File::MemoryMax => true,
+        File::CpuWeight => sizing.containers[0].request(Resource::Cpu) > 0,
+        File::MemoryHigh => pod.policy().throttling.is_some(),
+        File::MemoryMin | File::MemoryLow => pod.policy().protection.is_some(),
+    }
+}
+
+fn own_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
     let protection = policy.protection(pod);
     let cgroup = |cpu_limit, weight, request, memory_limit, high| {
         let protected = |by| policy.in_pages(if protection == by { request } else { 0 });
@@ -75,13 +104,8 @@ fn quota(millicores: u64) -> Value {
     Value::Number((millicores * (CPU_PERIOD_MICROS / 1000)).max(LEAST_QUOTA_MICROS))
 }
 
-fn shares(millicores: u64) -> u64 {
-    (millicores.saturating_mul(1024) / 1000).clamp(2, 262_144)
-}
-
-/// The kubelet's linear conversion, which it uses for pods and tiers.
 fn pod_weight(millicores: u64) -> u64 {
-    1 + (shares(millicores) - 2) * 9999 / 262_142
+    ShareScale::Linear.weight_of_request(millicores)
 }
 
 /// The greatest request that gives a pod this weight, to within a millicore.
@@ -89,13 +113,8 @@ pub fn cpu_of_pod_weight(weight: u64) -> u64 {
     (weight.min(10_000) * 262_142 / 9999 + 1) * 1000 / 1024
 }
 
-/// The container runtimes' conversion: a curve through 1, 100 and 10000, with one CPU at 100.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it lies within 1 to 10000")]
 fn container_weight(millicores: u64) -> u64 {
-    let log = (shares(millicores) as f64).log2();
-    // Factored, so that the exponent is exact at the three anchor points.
-    let exponent = (log - 1.0) * (log + 126.0) / 612.0;
-    (10_f64.powf(exponent).ceil() as u64).clamp(1, 10_000)
+    ShareScale::Curved.weight_of_request(millicores)
 }
 
 /// How readily the kernel picks a container's processes when the whole machine runs out of memory.
@@ -150,7 +169,7 @@ impl TierSums {
     }
 
     fn adjust(&mut self, policy: &NodePolicy, pod: &Pod, adjust: fn(&mut u64, u64)) {
-        if pod.finished_at.is_some() {
+        if pod.finished_at.is_some() || pod.adoption.is_some() {
             return;
         }
         let requests = pod.allocated.requests(&pod.spec);

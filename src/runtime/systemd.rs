@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use nix::unistd::geteuid;
 
 pub const WORKLOADS_UNIT: &str = "resizelet-workloads.service";
-const KEEPER_UNIT: &str = "resizelet-keeper.service";
+pub const KEEPER_UNIT: &str = "resizelet-keeper.service";
 
 #[derive(Debug, thiserror::Error)]
 #[error(

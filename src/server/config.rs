@@ -69,6 +69,7 @@ pub struct Config {
     pub cgroup_root: Option<PathBuf>,
     pub node_name: String,
     pub scheduler: Option<Dialer>,
+    pub docker_socket: PathBuf,
     pub may_swap: bool,
     pub api_limits: api::Limits,
     allocatable: SomeAmounts,
@@ -125,6 +126,7 @@ impl Config {
             "tlsCertFile",
             "tlsPrivateKeyFile",
             "tlsCaFile",
+            "dockerSocket",
         ])?;
         let path = |key| file.read(key, |field| field.text().map(PathBuf::from));
         let amounts = |key| Ok::<_, Invalid>(file.read(key, Field::amounts)?.unwrap_or_default());
@@ -152,6 +154,7 @@ impl Config {
             node_name: nix::unistd::gethostname()
                 .map_or("localhost".into(), |name| name.to_string_lossy().to_lowercase()),
             scheduler: None,
+            docker_socket: path("dockerSocket")?.unwrap_or("/var/run/docker.sock".into()),
             allocatable: SomeAmounts::default(),
             system_reserved: amounts("systemReserved")?,
             throttling_factor: file

@@ -11,6 +11,7 @@ use nix::fcntl::Flock;
 use super::config::Config;
 use super::placement::place;
 use super::trials;
+use crate::adopt::Owners;
 use crate::cgroup::{self, Cgroup, Dir, EditWatch, Mount, Root};
 use crate::daemon::{self, Daemon, Handle, Host, LinuxHost, RootLimit, RootUpkeep};
 use crate::model::{Amounts, File as LimitFile, Pod, Protection, Resource};
@@ -61,12 +62,14 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     let listener = handle.clone();
     let keeper = Link::open(Arc::clone(&state_dir), placement.keeper, move |report| listener.hear(report))?;
     tracing::info!(root = %root.path().display(), capacity = %policy.capacity, allocatable = %policy.allocatable, pods = pods.len(), "starting");
+    let owners = Owners::new(mount, &config.docker_socket, root.path(), state_dir.path());
     let host: Arc<dyn Host> = Arc::new(LinuxHost::new(
         root,
         Arc::clone(&state_dir),
         keeper,
         watch_for_edits(handle.clone()),
         config.may_swap,
+        owners,
     ));
     if policy.tiered_reservation {
         for warning in

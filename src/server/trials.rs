@@ -7,18 +7,22 @@ use std::path::Path;
 use crate::actuate;
 use crate::cgroup::{self, Dir, Mount};
 
-/// `resizelet undo-trials`: in each root of this user that no daemon is using.
+/// `resizelet undo-trials`: for each daemon of this user that is not running.
 pub fn command() -> Result<(), Box<dyn Error>> {
+    let (mount, mut locks, mut running) = (Mount::find()?, Vec::new(), Vec::new());
     let mut result = Ok(());
-    for (root, _) in cgroup::roots_in(Mount::find()?.point()) {
-        match cgroup::lock_if_unused(&root)? {
-            Some(_lock) => result = result.and(undo_below(&root)),
-            None => {
-                tracing::info!(root = %root.path().display(), "its daemon is running, and keeps its trials")
-            }
+    for (root, state_dir) in cgroup::roots_in(mount.point()) {
+        if let Some(lock) = cgroup::lock_if_unused(&root)? {
+            locks.push(lock);
+            result = result.and(undo_below(&root));
+        } else {
+            tracing::info!(root = %root.path().display(), "its daemon is running, and keeps its trials");
+            running.push(state_dir);
         }
     }
-    result
+    let abandoned =
+        cgroup::adopted_in(mount.point()).into_iter().filter(|(_, state_dir)| !running.contains(state_dir));
+    abandoned.fold(result, |result, (dir, _)| result.and(undo_in(&dir)))
 }
 
 /// In the roots of `state_dir` at or below `top`. The caller must hold that folder's lock.
@@ -31,11 +35,14 @@ pub fn undo_own(top: &Path, state_dir: &Path) -> Result<(), Box<dyn Error>> {
 
 /// One cgroup's failure does not keep the others waiting.
 fn undo_below(root: &Dir) -> Result<(), Box<dyn Error>> {
-    let mut failure = None;
-    root.visit_subtree(&mut |dir| match actuate::undo_trial(dir) {
-        Ok(true) => tracing::info!(cgroup = %dir.path().display(), "undid an unfinished trial"),
-        Ok(false) => {}
-        Err(error) => failure = Some(error),
-    });
-    failure.map_or(Ok(()), |error| Err(format!("cannot undo an unfinished trial: {error}").into()))
+    let mut results = Vec::new();
+    root.visit_subtree(&mut |dir| results.push(undo_in(dir)));
+    results.into_iter().collect()
+}
+
+fn undo_in(dir: &Dir) -> Result<(), Box<dyn Error>> {
+    if actuate::undo_trial(dir).map_err(|error| format!("cannot undo an unfinished trial: {error}"))? {
+        tracing::info!(cgroup = %dir.path().display(), "undid an unfinished trial");
+    }
+    Ok(())
 }

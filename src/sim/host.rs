@@ -8,11 +8,12 @@ use jiff::Timestamp;
 use super::Kernel;
 use super::workers::next_run;
 use crate::actuate::{PodCgroups, Tiers};
+use crate::adopt::{Found, Unfit};
 use crate::cgroup::Error;
 use crate::daemon::{Handle, Host};
 use crate::model::{
-    ContainerState, CpuStat, Credentials, Exit, Invalid, MemoryUsage, Pod, PodDefinition, ProcessId,
-    Protection, Run,
+    Adoption, ContainerState, CpuStat, Credentials, Exit, Invalid, MemoryUsage, Owner, Pod, PodDefinition,
+    ProcessId, Protection, Run,
 };
 use crate::runtime::Report;
 
@@ -43,6 +44,18 @@ impl Host for FakeHost {
 
     fn check(&self, _: &PodDefinition, _: Credentials) -> Result<(), Invalid> {
         Ok(())
+    }
+
+    fn inspect(&self, owner: &Owner) -> Result<Adoption, Unfit> {
+        Err(Unfit::Absent(format!("{owner} does not exist")))
+    }
+
+    fn find_adopted(&self, _: &Adoption, _: bool) -> Found {
+        unreachable!("nothing can be adopted here")
+    }
+
+    fn start_adopted(&self, _: &Adoption) -> Result<(), String> {
+        unreachable!("nothing can be adopted here")
     }
 
     fn is_occupied(&self, _: &Pod, _: usize) -> bool {

@@ -15,6 +15,7 @@ impl Sim {
             uid: Uid::from_u128(self.pods_made),
             creator: Credentials { uid: 0, gid: 0 },
             request_id: None,
+            adoption: None,
         }
     }
 

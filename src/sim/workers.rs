@@ -111,6 +111,7 @@ impl Sim {
                 self.kernel.state().remove(&pod.key.name);
                 Fact::TornDown(pod.uid, Ok(()))
             }
+            Task::StartAdopted => unreachable!("nothing is adopted here"),
             Task::Apply(_) | Task::CancelPlan => unreachable!("hand_over takes these"),
         }
     }

@@ -95,6 +95,7 @@ async fn new_pods_that_wait_for_room_get_it_by_priority_then_arrival() {
         let mut pod = definition(name, &["1 -"]);
         pod.spec.priority = priority;
         let origin = crate::node::Origin {
+            adoption: None,
             uid: crate::model::Uid::new_v4(),
             creator: crate::model::Credentials { uid: 0, gid: 0 },
             request_id: None,
