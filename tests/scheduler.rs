@@ -173,8 +173,9 @@ async fn sighup_takes_a_good_policy_and_keeps_the_old_one_over_a_bad_one() {
 
     fs::write(&path, looser).unwrap();
     scheduler.signal(Signal::SIGHUP);
-    assert_eq!(next(&mut first).await, VICTIM);
-    assert!(next(&mut second).await.ends_with("default/db (minAvailable 1)"));
+    let mut words = [next(&mut first).await, next(&mut second).await];
+    words.sort();
+    assert_eq!(words, [VICTIM, "evicting enough pods would break default/db (minAvailable 1)"]);
     scheduler.signal(Signal::SIGTERM);
     assert!(scheduler.child.wait().unwrap().success());
 }
@@ -219,6 +220,10 @@ fn bad_flags_are_refused_by_both_programs() {
     ] {
         refuses(&mut command(&dir, &format!("--listen 127.0.0.1:0 {flags}")), cause);
     }
+    refuses(
+        &mut command(&dir, &format!("--listen unix://{}/socket {TLS}", dir.path().display())),
+        "only for TCP",
+    );
     let tls = TLS.replace("scheduler", "node-1");
     for (flags, cause) in [
         ("--scheduler http://127.0.0.1:1", "neither unix:///PATH nor https://HOST:PORT"),

@@ -112,6 +112,14 @@ async fn run_attached(context: &Context, arguments: Arguments) -> Result<Exit, F
     let container =
         v1::ContainerReference { namespace, pod: name, container: String::new(), pod_uid: Some(uid) };
     let exit = attach::attach(&client, &container, signals).await;
+    let key = PodKey { namespace: container.namespace.clone(), name: container.pod.clone() };
+    let conditions =
+        get_pod(&mut client.clone(), &key, false).await.map(|pod| PodView::from(pod).status.conditions);
+    if let Some(eviction) =
+        conditions.iter().flatten().find(|condition| condition.r#type == "DisruptionTarget")
+    {
+        warn(format_args!("pod/{} was {}", key.name, eviction.message));
+    }
     if remove
         && let Err(failure) = delete(&client, container.namespace, container.pod, container.pod_uid).await
     {

@@ -134,6 +134,9 @@ fn ways_to_fit(verdict: &v1::Verdict) -> String {
     };
     let available = list(|short| short.allocatable.saturating_sub(short.used));
     match verdict.outcome() {
+        Outcome::Deferred if verdict.shortfalls.iter().any(|short| short.reserved > 0) => {
+            "The reservation ends when that pod's resize lands.".to_owned()
+        }
         Outcome::Deferred => format!(
             "Free {} by shrinking or deleting another pod, or request at most {available}.",
             list(|short| short.missing)

@@ -19,12 +19,14 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// Well within the time for which a new scheduler waits for its nodes.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
+const MOST_TROUBLES: usize = 8;
+
 pub struct SchedulerLink {
     daemon: Handle,
     dialer: Dialer,
     node_name: String,
-    /// The same trouble is logged once.
-    last_trouble: Option<String>,
+    /// Since the last stream that was answered. Each is logged once.
+    troubles: Vec<String>,
 }
 
 /// Why a stream ended, for a person.
@@ -47,7 +49,7 @@ impl From<Status> for Lost {
 
 impl SchedulerLink {
     pub fn new(daemon: Handle, dialer: Dialer, node_name: String) -> Self {
-        Self { daemon, dialer, node_name, last_trouble: None }
+        Self { daemon, dialer, node_name, troubles: Vec::new() }
     }
 
     /// Ends when the daemon has stopped.
@@ -59,8 +61,13 @@ impl SchedulerLink {
             let began = Instant::now();
             let Err(Lost(trouble)) = self.converse().await;
             why = one_line(&trouble);
-            if self.last_trouble.replace(why.clone()).as_ref() != Some(&why) {
+            // A stop of our own is no trouble.
+            if self.daemon.read(|_| ()).await.is_ok()
+                && !self.troubles.contains(&why)
+                && self.troubles.len() < MOST_TROUBLES
+            {
                 tracing::warn!(address = %self.dialer.address, "no scheduler, so nobody is preempted: {why}");
+                self.troubles.push(why.clone());
             }
             pauses.note_attempt(began.elapsed());
         }
@@ -71,10 +78,16 @@ impl SchedulerLink {
         let Feed { snapshot, reports, mut cut_off } = self.daemon.meet_scheduler().await?;
         let outbound = once(snapshot.into_snapshot(self.node_name.clone()))
             .chain(ReceiverStream::new(reports).map(Report::into_wire));
-        let mut inbound = unless_cut_off(client.schedule(outbound), &mut cut_off).await?.into_inner();
+        let call = async {
+            client.schedule(outbound).await.map_err(|status| match std::error::Error::source(&status) {
+                Some(_) => Lost(self.dialer.explain_silence().to_owned()),
+                None => status.into(),
+            })
+        };
+        let mut inbound = unless_cut_off(call, &mut cut_off).await?.into_inner();
         self.daemon.confirm_scheduler().await?;
         tracing::info!(address = %self.dialer.address, "connected to the scheduler");
-        self.last_trouble = None;
+        self.troubles.clear();
         while let Some(message) = unless_cut_off(inbound.message(), &mut cut_off).await? {
             let Some(advice) = Advice::from_wire(message) else { continue };
             // Never cancelled: a decision must be dealt with before the next stream's snapshot.
@@ -89,13 +102,13 @@ impl SchedulerLink {
 }
 
 async fn unless_cut_off<T>(
-    call: impl Future<Output = Result<T, Status>>,
+    call: impl Future<Output = Result<T, impl Into<Lost>>>,
     cut_off: &mut oneshot::Receiver<()>,
 ) -> Result<T, Lost> {
     // The loser is dropped along with its stream. A call that has failed knows best why.
     tokio::select! {
         biased;
-        result = call => Ok(result?),
+        result = call => result.map_err(Into::into),
         _ = cut_off => Err(Lost("it has stopped taking this node's reports".to_owned())),
     }
 }

@@ -3,7 +3,7 @@
 
 use jiff::Timestamp;
 
-use super::{Amounts, PerResource, Pod, PreemptionPolicy, Resource};
+use super::{Amounts, PerResource, Pod, PreemptionPolicy, Resource, Resources};
 
 /// Wide enough for any number of pods.
 pub type Sums = PerResource<u128>;
@@ -117,9 +117,19 @@ impl Pod {
         Standing { priority: self.spec.priority, reservation: self.reservation().map(|own| own.place) }
     }
 
-    /// Its growth would wait behind that decrease, so victims might die in vain.
+    /// Its growth would wait behind a memory decrease that may be held, so victims might die in vain.
     pub fn awaits_own_decrease(&self) -> bool {
-        !self.holds().is_empty() || self.allocated.levels().any(|level| self.is_lowering(level))
+        let containers = || self.allocated.containers.iter().zip(&self.desired.containers);
+        let gives = |(from, to): (&Resources, &Resources)| {
+            from.limit(Resource::Memory).zip(to.limit(Resource::Memory)).is_some_and(|(from, to)| to < from)
+        };
+        let takes = |(from, to): (&Resources, &Resources)| {
+            to.request(Resource::Memory) > from.request(Resource::Memory)
+        };
+        let moves_memory = containers().any(gives) && containers().any(|pair| takes(pair) && !gives(pair));
+        moves_memory
+            || !self.holds().is_empty()
+            || self.allocated.levels().any(|level| self.is_lowering(level))
     }
 
     pub fn claim(&self) -> Claim {

@@ -46,7 +46,7 @@ impl fmt::Display for Wait {
             }
             Self::Unreachable(why) => write!(f, "no scheduler is connected: {why}"),
             Self::OwnDecrease => {
-                f.write_str("nobody is evicted until the pod's own memory decrease has landed")
+                f.write_str("nobody is evicted while a memory decrease of its own might be held; let that land first, and then grow")
             }
             Self::Undecided => f.write_str("the scheduler has been told, and has not decided yet"),
             Self::Refused(why) => write!(f, "the scheduler's last decision was refused: {why}"),

@@ -166,8 +166,11 @@ impl Node {
         } else {
             format!("preempting {}", name_some(&keys))
         };
-        let message =
-            format!("{} more is reserved for up to {} s; {source}", pod.claim().increase(), span.as_secs());
+        let message = format!(
+            "its increase ({}) is reserved for up to {} s; {source}",
+            pod.claim().increase(),
+            span.as_secs()
+        );
         self.record(pod, EventReason::RoomReserved, message, now);
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::budgets::{Awaited, BudgetId, Budgets};
 use super::resident::Resident;
-use super::victims::{Candidate, choose};
+use super::victims::{Candidate, NoChoice, choose};
 use crate::model::{Amounts, Claim, Growth, Hindrance, HindranceKind, Resource, Sums};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -83,11 +83,14 @@ impl<'a> Assessment<'a> {
         if broken.is_empty() {
             return Verdict::Evict(best);
         }
-        let last_resort =
-            || self.rules.may_break_budgets.then(|| self.choose_breaking_few(lower, missing))?;
-        match self.choose_within_budgets(lower, missing).or_else(last_resort) {
+        let why = match self.choose_within_budgets(lower, missing) {
+            Ok(victims) => return Verdict::Evict(victims),
+            Err(why) => why,
+        };
+        let may_break = self.rules.may_break_budgets && why == NoChoice::Impossible;
+        match may_break.then(|| self.choose_breaking_few(lower, missing)).flatten() {
             Some(victims) => Verdict::Evict(victims),
-            None => Verdict::Wait(self.blame(&broken), self.awaited(lower)),
+            None => Verdict::Wait(self.blame(&broken, &why), self.awaited(lower)),
         }
     }
 
@@ -107,7 +110,11 @@ impl<'a> Assessment<'a> {
         self.budgets.slack(id) < 0 && !self.budgets.get(id).always_evicts_unready
     }
 
-    fn choose_within_budgets(&self, lower: &[&'a Resident], missing: Sums) -> Option<Vec<&'a Resident>> {
+    fn choose_within_budgets(
+        &self,
+        lower: &[&'a Resident],
+        missing: Sums,
+    ) -> Result<Vec<&'a Resident>, NoChoice> {
         let is_open = |pod: &&Resident| pod.ready || !pod.budgets.iter().any(|&id| self.shields_unready(id));
         let open: Vec<&Resident> = lower.iter().copied().filter(is_open).collect();
         let candidates: Vec<Candidate<'_>> = (open.iter())
@@ -117,7 +124,7 @@ impl<'a> Assessment<'a> {
             })
             .collect();
         let chosen = choose(&candidates, missing, |id| self.budgets.slack(id).try_into().unwrap_or(0))?;
-        Some(chosen.into_iter().map(|index| open[index]).collect())
+        Ok(chosen.into_iter().map(|index| open[index]).collect())
     }
 
     /// Spares first the pods that a budget cannot afford, as Kubernetes does.
@@ -128,9 +135,14 @@ impl<'a> Assessment<'a> {
     }
 
     /// It gives no counts, which would be out of date as soon as another node changed.
-    fn blame(&self, broken: &BTreeSet<BudgetId>) -> Hindrance {
+    fn blame(&self, broken: &BTreeSet<BudgetId>, why: &NoChoice) -> Hindrance {
         let names: Vec<String> = broken.iter().map(|&id| self.budgets.get(id).to_string()).collect();
-        let message = format!("evicting enough pods would break {}", names.join(" and "));
+        let message = match why {
+            NoChoice::Impossible => format!("evicting enough pods would break {}", names.join(" and ")),
+            NoChoice::NoneFound => {
+                format!("the search gave up before it found victims that keep {}", names.join(" and "))
+            }
+        };
         Hindrance { kind: HindranceKind::Budget, message }
     }
 
@@ -149,7 +161,7 @@ impl<'a> Assessment<'a> {
 fn choose_freely<'a>(pods: &[&'a Resident], missing: Sums) -> Option<Vec<&'a Resident>> {
     let candidates: Vec<_> =
         pods.iter().map(|pod| Candidate { keeps: pod.claim.keeps, draws_on: &[] }).collect();
-    Some(choose(&candidates, missing, |_| 0)?.into_iter().map(|index| pods[index]).collect())
+    Some(choose(&candidates, missing, |_| 0).ok()?.into_iter().map(|index| pods[index]).collect())
 }
 
 fn not_enough(lower: &[&Resident], missing: Sums, priority: i32) -> Hindrance {

@@ -1,8 +1,7 @@
 //! All that the scheduler knows and decides. It does no I/O and reads no clock: reports go in, and
 //! advice comes out of [`Fleet::take_advice`].
 
-use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{BinaryHeap, HashMap};
 
 use super::NodeId;
 use super::assessment::{Assessment, Rules, Verdict, contenders};
@@ -29,6 +28,16 @@ struct Dealings {
     awaited: Vec<Awaited>,
     /// The highest priority among the resizes that wait for a budget.
     urgency: i32,
+}
+
+/// A node that is yet to be planned.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Turn {
+    /// No decision for it would have a higher one.
+    priority: i32,
+    /// Nothing is new to it but what a budget has regained, which others may take first.
+    only_waits: bool,
+    node: NodeId,
 }
 
 impl Fleet {
@@ -109,36 +118,44 @@ impl Fleet {
     }
 
     fn plan_all(&mut self) {
-        let mut all: Vec<NodeId> = (0..self.nodes.len()).collect();
-        all.sort_by_cached_key(|&id| {
-            Reverse(contenders(self.nodes[id].0.pods()).first().map(|(pod, _)| pod.claim.priority))
-        });
-        all.into_iter().for_each(|id| self.plan(id));
+        self.take_turns(
+            (0..self.nodes.len()).map(|node| Turn { priority: i32::MAX, only_waits: false, node }).collect(),
+        );
     }
 
-    /// What the change has given back to a budget goes to the most urgent of those who wait for it,
-    /// and only then to the node that changed.
     fn plan_after_change(&mut self, changed: NodeId) {
-        let mut released = Vec::from_iter(self.budgets.take_released());
-        released.sort_by_key(|&id| Reverse(self.nodes[id].1.urgency));
-        for id in released {
-            if self.nodes[id].1.awaited.iter().any(|&awaited| self.budgets.has_reached(awaited)) {
-                self.plan(id);
-            }
-        }
-        self.plan(changed);
+        let released = self.budgets.take_released().into_iter().filter(|&node| node != changed);
+        let waiting =
+            released.map(|node| Turn { priority: self.nodes[node].1.urgency, only_waits: true, node });
+        self.take_turns(
+            waiting.chain([Turn { priority: i32::MAX, only_waits: false, node: changed }]).collect(),
+        );
     }
 
-    /// Goes through a node's deferred resizes, up to the first that gets a decision.
-    fn plan(&mut self, id: NodeId) {
+    /// Decides in order of priority over all these nodes, since they may want the same budget.
+    fn take_turns(&mut self, mut turns: BinaryHeap<Turn>) {
+        while let Some(Turn { only_waits, node, .. }) = turns.pop() {
+            if only_waits
+                && !self.nodes[node].1.awaited.iter().any(|&awaited| self.budgets.has_reached(awaited))
+            {
+                continue;
+            }
+            let floor = turns.peek().map_or(i32::MIN, |next| next.priority);
+            turns.extend(self.plan(node, floor).map(|priority| Turn { priority, only_waits: false, node }));
+        }
+    }
+
+    /// Goes through a node's deferred resizes, up to the first that can have a decision. If that one's
+    /// priority is under `floor`, it gets none yet, and the priority is returned.
+    fn plan(&mut self, id: NodeId, floor: i32) -> Option<i32> {
         self.stop_waiting(id);
         let (member, dealings) = &mut self.nodes[id];
         if !member.is_connected() || member.terms.preemption_disabled || member.unanswered().is_some() {
-            return;
+            return None;
         }
         let contenders = contenders(member.pods().filter(|pod| !dealings.refused.contains(&pod.uid)));
         if contenders.is_empty() {
-            return;
+            return None;
         }
         let assessment = Assessment::new(member.pods(), member.terms.allocatable, &self.budgets, self.rules);
         let (mut decision, mut settling) = (None, None);
@@ -147,6 +164,7 @@ impl Fleet {
             let behind = settling.clone().map(|why| Verdict::Wait(why, Vec::new()));
             match behind.unwrap_or_else(|| assessment.judge(&pod.claim, growth)) {
                 Verdict::Nothing => {}
+                Verdict::Evict(_) if pod.claim.priority < floor => return Some(pod.claim.priority),
                 Verdict::Evict(victims) => {
                     self.decisions_made += 1;
                     dealings.told.remove(&pod.uid);
@@ -178,6 +196,7 @@ impl Fleet {
             member.set_unanswered(Some(decision.clone()), &mut self.budgets);
             self.outbox.push((id, Advice::Decision(decision)));
         }
+        None
     }
 
     fn stop_waiting(&mut self, id: NodeId) {

@@ -20,7 +20,7 @@ use tonic_reflection::server::Builder as Reflection;
 
 use super::service::Service;
 use super::{Fleet, policy};
-use crate::model::{Budget, Invalid, duration_text, parse_duration};
+use crate::model::{Budget, Invalid, duration_text, parse_duration, reject};
 use crate::scheduler_v1::scheduler_service_server::SchedulerServiceServer;
 use crate::service_process;
 use crate::transport::{ListenAddress, PING_INTERVAL, Socket, TlsFiles, TlsFlags, TlsListener};
@@ -118,6 +118,9 @@ async fn router(service: &Service) -> Result<Router, Box<dyn Error>> {
 
 async fn listen(arguments: &Arguments, router: Router) -> Result<Listening, Box<dyn Error>> {
     match &arguments.listen {
+        ListenAddress::Unix(_) if arguments.tls != TlsFlags::default() => {
+            reject!("the --tls flags are only for TCP")
+        }
         ListenAddress::Unix(path) => {
             let socket = Socket::bind(path, "--listen")?;
             let incoming = UnixListenerStream::new(socket.listener()?);

@@ -119,13 +119,13 @@ impl SchedulerService for Service {
         let (pods, (outbox, advice)) = (snapshot.pods.len(), mpsc::channel(BACKLOG));
         let node = self.with_desk(|desk| {
             let node = desk.fleet.join(&name, snapshot)?;
+            tracing::info!(node = name, pods, "a node has joined");
             desk.streams.insert(node, (name.clone(), outbox));
             Some(node)
         });
         // Taking over would let two machines of one name push each other out of the budgets for ever.
         let node = node
             .ok_or_else(|| Status::already_exists(format!("a node named {name:?} is connected already")))?;
-        tracing::info!(node = name, pods, "a node has joined");
 
         let service = self.clone();
         tokio::spawn(async move {

@@ -5,7 +5,7 @@
 //! budget in the way, this is the choice that Kubernetes makes.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::budgets::BudgetId;
 use crate::model::{Amounts, PerResource, Resource, Sums};
@@ -21,24 +21,31 @@ pub struct Candidate<'a> {
     pub draws_on: &'a [BudgetId],
 }
 
+#[derive(Debug, PartialEq, Eq)]
+pub enum NoChoice {
+    Impossible,
+    /// Some set may do, but not one of the candidates that draw on no budget.
+    NoneFound,
+}
+
 /// `candidates` are most important first, and the result indexes them. `allowed` says how many
-/// evictions a budget has left. `None` if no set will do, or none was found in time.
+/// evictions a budget has left.
 pub fn choose(
     candidates: &[Candidate<'_>],
     missing: Sums,
     allowed: impl Fn(BudgetId) -> usize,
-) -> Option<Vec<usize>> {
-    let mut search = Search::new(candidates, missing, allowed);
+) -> Result<Vec<usize>, NoChoice> {
+    let mut search = Search::new(candidates, missing, &allowed);
     for _ in 0..=2 * candidates.len() + MOST_EXTRA_STEPS {
         if search.missing.is_zero() {
-            return Some((0..search.path.len()).filter(|&index| search.path[index].is_evicted).collect());
+            return Ok((0..search.path.len()).filter(|&index| search.path[index].is_evicted).collect());
         } else if search.may_still_succeed() {
             search.path.push(Choice { is_evicted: false, missing_before: search.missing });
         } else {
-            search.evict_latest_spared()?;
+            search.evict_latest_spared().ok_or(NoChoice::Impossible)?;
         }
     }
-    None
+    Search::new(candidates, missing, allowed).choose_greedily().ok_or(NoChoice::NoneFound)
 }
 
 struct Choice {
@@ -122,6 +129,33 @@ impl<'a> Search<'a> {
         }
     }
 
+    /// Takes whoever covers most of what is still missing, and then spares all that it can. So none
+    /// could be spared, though less important pods might have done.
+    fn choose_greedily(mut self) -> Option<Vec<usize>> {
+        let (needed, mut chosen) = (self.missing, BTreeSet::new());
+        while !self.missing.is_zero() {
+            let share = |index: usize, resource: Resource| {
+                let missing = self.missing[resource];
+                (missing.min(self.candidates[index].keeps[resource].into()) << 20).div_ceil(missing.max(1))
+            };
+            let open = (0..self.candidates.len())
+                .filter(|&index| !chosen.contains(&index) && self.is_affordable(index));
+            let gains =
+                open.map(|index| (share(index, Resource::Cpu) + share(index, Resource::Memory), index));
+            let (_, best) = gains.max().filter(|&(gain, _)| gain > 0)?;
+            self.adjust(self.candidates[best], |allowed| *allowed -= 1);
+            self.missing = self.missing.minus(self.candidates[best].keeps);
+            chosen.insert(best);
+        }
+        let mut freed = Sums::of(chosen.iter().map(|&index| self.candidates[index].keeps));
+        chosen.retain(|&index| {
+            let without = freed.minus(self.candidates[index].keeps);
+            freed = if without.covers(needed) { without } else { freed };
+            !without.covers(needed)
+        });
+        Some(Vec::from_iter(chosen))
+    }
+
     fn adjust(&mut self, candidate: Candidate<'_>, change: fn(&mut usize)) {
         for &budget in candidate.draws_on {
             self.allowed.entry(budget).and_modify(change);
@@ -140,13 +174,16 @@ mod tests {
     type Pods = Vec<((u64, u64), Vec<BudgetId>)>;
 
     fn run(pods: &Pods, (cpu, memory): (u64, u64), allowed: &[usize]) -> Option<Vec<usize>> {
-        let candidates: Vec<Candidate<'_>> = (pods.iter())
+        choose(&candidates(pods), Sums::of([Amounts { cpu, memory }]), |budget| allowed[budget]).ok()
+    }
+
+    fn candidates(pods: &Pods) -> Vec<Candidate<'_>> {
+        (pods.iter())
             .map(|&((cpu, memory), ref budgets)| Candidate {
                 keeps: Amounts { cpu, memory },
                 draws_on: budgets,
             })
-            .collect();
-        choose(&candidates, Sums::of([Amounts { cpu, memory }]), |budget| allowed[budget])
+            .collect()
     }
 
     fn will_do(set: &[usize], pods: &Pods, missing: (u64, u64), allowed: &[usize]) -> bool {
@@ -177,10 +214,17 @@ mod tests {
             let best = (0..1 << pods.len()).map(set_of).find(|set| will_do(set, &pods, missing, &allowed));
             let chosen = run(&pods, missing, &allowed);
             prop_assert_eq!(&chosen, &best);
-            let chosen = chosen.unwrap_or_default();
-            for spared in &chosen {
-                let rest: Vec<usize> = chosen.iter().copied().filter(|index| index != spared).collect();
-                prop_assert!(!will_do(&rest, &pods, missing, &allowed));
+
+            let needed = Sums::of([Amounts { cpu: missing.0, memory: missing.1 }]);
+            let greedy = Search::new(&candidates(&pods), needed, |budget| allowed[budget]).choose_greedily();
+            let unguarded: Vec<usize> = (0..pods.len()).filter(|&index| pods[index].1.is_empty()).collect();
+            prop_assert!(greedy.is_some() || !will_do(&unguarded, &pods, missing, &allowed));
+            for set in chosen.iter().chain(&greedy) {
+                prop_assert!(will_do(set, &pods, missing, &allowed));
+                for spared in set {
+                    let rest: Vec<usize> = set.iter().copied().filter(|index| index != spared).collect();
+                    prop_assert!(!will_do(&rest, &pods, missing, &allowed));
+                }
             }
         }
     }
@@ -194,8 +238,11 @@ mod tests {
     }
 
     #[test]
-    fn a_hopeless_search_ends() {
-        let pods: Pods = (0..200).map(|index| ((index % 2, 1 - index % 2), vec![0])).collect();
-        assert_eq!(run(&pods, (20, 20), &[39]), None);
+    fn a_search_that_is_cut_short_still_finds_a_pod_under_no_budget() {
+        let mut pods: Pods = (0..200).map(|index| ((index % 2, 1 - index % 2), vec![0])).collect();
+        let missing = Sums::of([Amounts { cpu: 20, memory: 20 }]);
+        assert_eq!(choose(&candidates(&pods), missing, |_| 39), Err(NoChoice::NoneFound));
+        pods.insert(0, ((20, 20), Vec::new()));
+        assert_eq!(run(&pods, (20, 20), &[39]), Some(vec![0]));
     }
 }

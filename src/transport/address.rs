@@ -75,6 +75,17 @@ impl Dialer {
         Ok(Self { address, tls })
     }
 
+    /// For a connection that was made and then gave no answer. Under TLS 1.3 a server turns a
+    /// certificate down only then, and it is luck whether its alert or a broken pipe is seen first.
+    pub fn explain_silence(&self) -> &'static str {
+        match self.tls {
+            Some(_) => {
+                "it gave no answer. Most likely it refused our certificate, which must be from its CA, valid now and for clientAuth; its log says"
+            }
+            None => "it gave no answer",
+        }
+    }
+
     /// Reads the certificates afresh, so that renewed ones need no restart. The error is for a person.
     pub async fn dial(&self) -> Result<Channel, String> {
         let mut endpoint =

@@ -132,6 +132,17 @@ fn a_victim_that_does_not_end_is_killed_after_its_grace_period() {
 }
 
 #[test]
+fn an_attached_job_says_that_it_was_preempted() {
+    let scene = Scene::new();
+    std::thread::scope(|scope| {
+        let job = scope.spawn(|| scene.node.exits(143, "run low --cpu 3 --attach -- sleep infinity"));
+        eventually("the job runs", || scene.node.ok("get pods").contains("low    1/1"));
+        scene.node.ok("resize high --cpu 6 --wait 2m");
+        assert_mentions(&job.join().unwrap(), &["pod/low was preempted to make room"]);
+    });
+}
+
+#[test]
 fn describe_tells_why_a_pod_still_waits() {
     let scene = Scene::new();
     let node = &scene.node;

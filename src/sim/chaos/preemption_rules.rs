@@ -62,8 +62,10 @@ impl PreemptionRules {
     pub fn check_converged(&self, sim: &Sim) -> Result<(), Broken> {
         for pod in sim.node.pods() {
             let lower = |other: &Pod| other.spec.priority < pod.spec.priority;
-            let is_owed =
-                sim.link.is_some() && may_preempt(sim, pod) && will_fit(sim, &self.before, pod, lower);
+            let is_owed = sim.link.is_some()
+                && may_preempt(sim, pod)
+                && !pod.awaits_own_decrease()
+                && will_fit(sim, &self.before, pod, lower);
             require!(!is_owed && pod.reservation().is_none(), "convergence: nobody is preempted for {pod:?}");
         }
         Ok(())

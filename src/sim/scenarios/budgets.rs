@@ -81,6 +81,17 @@ fn a_budget_is_named_and_what_it_regains_goes_to_the_highest_priority() {
 }
 
 #[test]
+fn a_hopeless_resize_gives_its_node_no_head_start() {
+    let scheduler = Scheduler::new(&["db: maxUnavailable: 0"]);
+    let mut nodes = fleet(2, &scheduler);
+    nodes[0].create(ranked("full", 99, "- 15Gi"));
+    nodes[0].create(ranked("top", 99, "- 1Gi"));
+    assert!(is_deferred(&nodes[0].resize("top", "= 2Gi")) && all_grow(&mut nodes).is_empty());
+    scheduler.with_fleet(|fleet| fleet.set_budgets(budgets(&["db: maxUnavailable: 1"])));
+    assert_eq!(grown(&mut nodes), [1]);
+}
+
+#[test]
 fn a_budget_is_debited_until_the_node_answers() {
     let mut nodes = fleet(2, &Scheduler::new(&["db: maxUnavailable: 1"]));
     nodes[0].ask("high", "2").unwrap();

@@ -247,6 +247,20 @@ fn a_held_decrease_frees_nothing_and_its_pod_preempts_nobody() {
 }
 
 #[test]
+fn a_request_that_moves_memory_between_containers_preempts_nobody() {
+    let mut sim = scheduled("memory=4Gi", &[("low", 0, "- 3Gi")]);
+    let high = |sizes: &[&str]| {
+        let mut pod = definition("high", sizes).flexible();
+        pod.spec.priority = 9;
+        pod
+    };
+    sim.create(high(&["- 300Mi", "- 100Mi"]));
+    assert!(is_deferred(&sim.try_apply(high(&["- 50Mi", "- 3Gi"])).unwrap()) && evicted(&sim).is_empty());
+    assert_eq!(why(&sim, "high"), Wait::OwnDecrease.to_string());
+    assert_eq!(sim.try_apply(high(&["- 300Mi", "- 3Gi"])), Ok(Applied));
+}
+
+#[test]
 fn an_eviction_and_its_reservation_outlast_a_crash_or_a_power_cut_with_no_scheduler() {
     for is_power_cut in [false, true] {
         let mut sim = in_mid_preemption(&[]);
