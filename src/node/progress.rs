@@ -88,6 +88,7 @@ impl Node {
         now: Now,
     ) {
         let policy = self.policy;
+        let is_running = self.work.get(&uid).is_some_and(|work| work.job.is_some());
         self.edit(uid, Save::Later, |pod| {
             let before = pod.actuated.clone();
             for level in job.sizing.levels() {
@@ -101,7 +102,11 @@ impl Node {
             note_decreases(pod, &before, now);
             let allocated = pod_values(&policy, pod, &pod.allocated);
             for resource in Resource::ALL {
-                if actual.levels().all(|level| actual[level].agrees_on(&allocated[level], resource)) {
+                let agrees = |values: &PodValues| {
+                    values.levels().all(|level| values[level].agrees_on(&allocated[level], resource))
+                };
+                // A plan that still runs may have gone on to an earlier allocation's values by now.
+                if agrees(actual) && (!is_running || agrees(&job.target)) {
                     pod.charged[resource] = pod.allocated.requests(&pod.spec)[resource];
                 }
             }

@@ -196,3 +196,32 @@ fn withdrawing_a_decrease_takes_no_room_that_was_never_given() {
     sim.wait(60);
     assert_eq!((sim.node.charged().memory, sim.file("p/c1", MemoryMax)), (1000 * MI, "max".into()));
 }
+
+#[test]
+fn late_word_of_a_plan_that_has_gone_on_frees_no_room() {
+    let mut sim = Sim::new("");
+    let sized = |sizes: &[&str]| {
+        let mut pod = definition("p", sizes).flexible();
+        pod.spec.containers[1].resize_policy.memory = crate::model::ResizePolicy::RestartContainer;
+        pod
+    };
+    sim.create(sized(&["1 300Mi", "1 300Mi"]));
+    sim.kernel.state().cgroup("p/c1").cache = 200 * MI;
+    sim.node.update(sized(&["1 900Mi", "1 100Mi"]), Default::default(), sim.now).unwrap();
+    while sim.pod("p").containers[1].is_running() {
+        sim.step_in_order(sim.now.steady);
+    }
+    sim.deliver_fact();
+    sim.turn();
+    while let Some(&job) = sim.due_jobs().first() {
+        sim.step_job(job);
+    }
+    assert_eq!(sim.file("p/c0", MemoryMax), mi(900));
+
+    sim.node.update(sized(&["1 300Mi", "1 300Mi"]), Default::default(), sim.now).unwrap();
+    while sim.deliver_fact() {
+        assert_eq!(sim.node.charged().memory, 1000 * MI);
+    }
+    sim.settle();
+    assert_eq!((sim.outcome("p"), sim.node.charged().memory), (Applied, 600 * MI));
+}
