@@ -12,6 +12,9 @@ mod daemon;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod manifest;
+#[cfg(test)]
+mod manual;
+mod metrics;
 mod model;
 mod node;
 mod paths;

@@ -5,16 +5,45 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tracing_journald::{Priority, PriorityMappings};
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::fmt::format;
+use tracing_subscriber::prelude::*;
 
 use crate::model::Invalid;
 
-/// Logs to standard error while `body` runs. The exit code is 2 for bad input, and 1 for any other failure.
+/// Logs while `body` runs. The exit code is 2 for bad input, and 1 for any other failure.
 pub fn run(program: &str, body: impl FnOnce() -> Result<(), Box<dyn Error>>) -> ExitCode {
-    // A log that cannot be written, as after the terminal has closed, is no reason to stop.
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).log_internal_errors(false).init();
+    start_logging();
     let Err(error) = body() else { return ExitCode::SUCCESS };
     let _ = writeln!(io::stderr(), "{program}: {error}");
     ExitCode::from(if error.is::<Invalid>() { 2 } else { 1 })
+}
+
+fn start_logging() {
+    let journal = is_stderr_the_journal().then(tracing_journald::layer).and_then(Result::ok).map(|journal| {
+        let priorities = PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() };
+        journal.with_field_prefix(None).with_priority_mappings(priorities)
+    });
+    // The journal shows only the message, so the fields named `resizelet.*` repeat what that says.
+    let fields = format::debug_fn(|out, field, value| match field.name() {
+        "message" => write!(out, "{value:?}"),
+        name if name.starts_with("resizelet.") => Ok(()),
+        name => write!(out, " {name}={value:?}"),
+    });
+    // A log that cannot be written, as after the terminal has closed, is no reason to stop.
+    let text = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let text = journal.is_none().then(|| text.fmt_fields(fields));
+    tracing_subscriber::registry().with(LevelFilter::INFO).with(journal).with(text).init();
+}
+
+/// The variable alone may be inherited from a service that has sent our output elsewhere.
+fn is_stderr_the_journal() -> bool {
+    let own = nix::sys::stat::fstat(io::stderr()).map(|stat| format!("{}:{}", stat.st_dev, stat.st_ino));
+    own.is_ok_and(|own| std::env::var("JOURNAL_STREAM").is_ok_and(|stream| stream == own))
 }
 
 /// Lets this process hold all the descriptors that it may. Returns the soft and hard limits as they were.

@@ -14,7 +14,7 @@ need_component() {
 }
 
 check_python() {
-  local tools=${CARGO_TARGET_DIR:-target}/python
+  local tools=$1
   if ! cmp --quiet integration/python-tools.txt "$tools/installed"; then
     python3 -c 'import ensurepip' 2>/dev/null || need /usr/share/doc/python3-venv=python3-venv
     step "Installing with pip, in $tools: ruff, mypy and the gRPC generator"
@@ -23,28 +23,38 @@ check_python() {
     cp integration/python-tools.txt "$tools/installed"
   fi
   mkdir -p "$tools/generated"
-  "$tools/bin/python" -m grpc_tools.protoc -I proto/resizelet/scheduler/v1 --{python,pyi,grpc_python}_out="$tools/generated" scheduler.proto
+  local generate=("$tools/bin/python" -m grpc_tools.protoc --{python,pyi,grpc_python}_out="$tools/generated")
+  "${generate[@]}" -I proto/resizelet/scheduler/v1 scheduler.proto
+  "${generate[@]}" -I proto proto/resizelet/v1/*.proto
   "$tools/bin/ruff" format --check --quiet .
   "$tools/bin/ruff" check --quiet .
-  # The generator gives the messages loose types, and the service none.
-  PYTHONPATH=$tools/generated "$tools/bin/mypy" --strict --follow-untyped-imports --untyped-calls-exclude=scheduler_pb2{,_grpc} \
-    --cache-dir="$tools/mypy" --no-error-summary examples/scheduler.py
+  # The generator gives the messages loose types, and the services none.
+  PYTHONPATH=$tools/generated "$tools/bin/mypy" --strict --follow-untyped-imports \
+    --untyped-calls-exclude={scheduler_pb2,scheduler_pb2_grpc,resizelet} --cache-dir="$tools/mypy" --no-error-summary examples/*.py
 }
 
 check_source() {
   enter_checkout
   need shellcheck=shellcheck openssl=openssl
+  need_checkers
+  local python
+  python=$(realpath -m "${CARGO_TARGET_DIR:-target}/python")
   need_component fmt rustfmt
   need_component clippy clippy
   step "Checking format and lints"
   cargo fmt --check
   rustfmt --check --edition 2024 integration/fuzz/main.rs
-  shellcheck --external-sources .ci/run integration/{run,demo,bench,handover,sandbox,power-cut} integration/{lib,shrink}/*.sh integration/shrink/bench
-  check_python
+  shellcheck --external-sources .ci/run integration/{run,demo,bench,containers,handover,installed,sandbox,power-cut} \
+    integration/{lib,shrink}/*.sh integration/shrink/bench packaging/scripts/*
+  check_python "$python"
+  buf lint
+  buf breaking --against proto/released.binpb
+  promtool check rules examples/alerts.yaml
+  actionlint .github/workflows/*.yml
   cargo clippy --locked --all-targets -- -D warnings
   cargo clippy --locked --test integration -- -D warnings
   step "Running the unit, gRPC and command-line tests"
-  cargo test --locked
+  PATH=$python/bin:$PATH PYTHONPATH=$python/generated cargo test --locked -- --include-ignored
 }
 
 # Builds the programs and the given Cargo targets, and gathers them in $programs. They are
@@ -65,3 +75,27 @@ build_programs() {
   done <<<"$built"
   install -m 644 examples/scheduler.py proto/resizelet/scheduler/v1/scheduler.proto "$programs"
 }
+
+# Needs the programs to be built.
+build_package() {
+  enter_checkout
+  need_cargo_deb
+  step "Building the package"
+  cargo deb --quiet --no-build --fast --output "${programs:?}/resizelet.deb"
+}
+
+# Both ways must work with nothing of the checkout at hand.
+check_cargo_install() (
+  enter_checkout
+  local checkout=$PWD version
+  CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}/install")
+  export CARGO_TARGET_DIR
+  cargo package --quiet --locked --no-verify --allow-dirty
+  cd "$(mktemp -d)" || exit
+  trap 'rm -rf "$PWD"' EXIT
+  tar -xf "$CARGO_TARGET_DIR"/package/resizelet-*.crate
+  step "Installing from the packaged crate, and from the last commit by a git URL"
+  cargo install --quiet --debug --locked --root crate --path resizelet-*/
+  cargo install --quiet --debug --locked --root git --git "file://$checkout" resizelet
+  for version in {crate,git}/bin/{resizelet,resizectl,resizelet-scheduler}; do "$version" --version; done
+)

@@ -3,7 +3,7 @@
 
 GUEST_SUITE=trixie
 GUEST_PACKAGES=linux-image-cloud-amd64,systemd,systemd-sysv,udev,kmod,dbus,dbus-user-session,libpam-systemd,procps,mount
-GUEST_PACKAGES+=,python3-grpcio,python3-grpc-tools
+GUEST_PACKAGES+=,python3-grpcio,python3-grpc-tools,openssl
 
 # Whether this is one of our guests, where a test may change anything.
 is_guest() { [[ -e /etc/resizelet-guest ]]; }
@@ -35,10 +35,14 @@ WantedBy=multi-user.target
 UNIT
 }
 
+need_guest_tools() {
+  need qemu-system-x86_64=qemu-system-x86 mmdebstrap=mmdebstrap mkfs.ext4=e2fsprogs \
+    /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
+}
+
 # Builds an image in the folder $1 with the packages $2. The folder appears only when it is whole.
 build_guest() {
   local image=$1 packages=$2 root=$guest_work/root
-  need mmdebstrap=mmdebstrap mkfs.ext4=e2fsprogs /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
   step "Building a Debian guest in $image (once; about two minutes)"
   as_root mmdebstrap --variant=minbase --architectures=amd64 --include="$packages" $GUEST_SUITE "$root"
   guest_job_runner | as_root install -m 755 /dev/stdin "$root/usr/local/bin/run-job"
@@ -142,11 +146,11 @@ in_guest() (
   ! is_guest || die "the guest has no usable cgroup v2"
   [[ $(uname -m) == x86_64 ]] || die "the guest is x86-64 only, and this machine is $(uname -m)"
   case $flavour in
-    docker) packages+=,docker.io,docker-cli,busybox-static,postgresql,openssl,man-db ;;
+    docker) packages+=,docker.io,docker-cli,busybox-static,postgresql,man-db ;;
     servers) packages+=,redis-server,postgresql,default-jdk-headless ;;
   esac
   host_is_usable || step "This machine has no usable cgroup v2, so the rest happens in a QEMU guest"
-  need qemu-system-x86_64=qemu-system-x86
+  need_guest_tools
 
   mkdir -p "$cache"
   guest_work=$(mktemp -d "$cache/run.XXXXXX")

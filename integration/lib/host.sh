@@ -10,6 +10,8 @@ host_is_usable() {
     printf '5.19\n%s\n' "$(uname -r)" | sort --check=quiet --version-sort
 }
 
+has_docker() { command -v docker >/dev/null && as_root docker info &>/dev/null; }
+
 # Runs a command as root in a new cgroup, which is emptied and removed afterwards.
 in_own_cgroup() {
   local sandbox=("${here:?}/sandbox" "${programs:?}" "$@")

@@ -5,6 +5,7 @@
 
 mod harness;
 /// These keep to a cgroup and a folder of their own, so they may run on anyone's machine.
+mod installed;
 mod kernel;
 /// These change users, units and default paths, so they run only in a guest.
 mod machine;

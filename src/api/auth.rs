@@ -1,29 +1,157 @@
-//! Who may call. The socket's mode keeps others out too, but a mode can be changed.
+//! Who is calling, and what they may do. The socket's mode keeps others out too, but a mode can be changed.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
 
-use nix::unistd::geteuid;
+use nix::unistd::{getegid, geteuid};
 use tonic::{Request, Status};
 
-use super::limits::Peer;
 use crate::model::Credentials;
+use crate::v1;
 
-pub fn caller<T>(request: &Request<T>) -> Result<Credentials, Status> {
-    let peer = request.extensions().get::<Arc<Peer>>().and_then(|peer| peer.credentials);
-    let peer = peer.ok_or_else(|| Status::permission_denied("the caller's identity is not known"))?;
-    Ok(Credentials { uid: peer.uid(), gid: peer.gid() })
+/// Each may do all that those before it may.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Read,
+    Resize,
+    Admin,
 }
 
-/// `None` if the caller is in a pid namespace that we cannot see into.
-pub fn caller_pid<T>(request: &Request<T>) -> Option<i32> {
-    request.extensions().get::<Arc<Peer>>()?.credentials?.pid().filter(|&pid| pid > 0)
+impl Role {
+    pub const NAMES: [(&str, Self); 3] =
+        [("read", Self::Read), ("resize", Self::Resize), ("admin", Self::Admin)];
+
+    /// The least that may call `path`. A call that is not listed is for admins.
+    fn needed_for(path: &str) -> Self {
+        match path.strip_prefix("/resizelet.v1.ResizeletService/") {
+            Some(
+                "GetPod"
+                | "ListPods"
+                | "WatchPods"
+                | "GetNode"
+                | "ListEvents"
+                | "ListPriorityClasses"
+                | "ListNamespaces",
+            ) => Self::Read,
+            Some("ResizePod" | "CancelResize") => Self::Resize,
+            None if path.starts_with("/grpc.health.") || path.starts_with("/grpc.reflection.") => Self::Read,
+            _ => Self::Admin,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
 }
 
-pub fn authorize(request: Request<()>) -> Result<Request<()>, Status> {
-    match caller(&request)?.uid {
-        uid if uid == 0 || uid == geteuid().as_raw() => Ok(request),
-        uid => Err(Status::permission_denied(format!(
-            "user {uid} may not use this resizelet; only its own user and root may"
-        ))),
+/// Who has a role besides root and the daemon's own user.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Access {
+    /// By gid.
+    pub groups: BTreeMap<u32, Role>,
+    /// By DNS name.
+    pub certificates: BTreeMap<String, Role>,
+}
+
+/// The other end of a connection, as the kernel or its certificate says.
+#[derive(Debug, Clone)]
+pub enum Identity {
+    Local {
+        credentials: Credentials,
+        groups: Vec<u32>,
+        /// `None` if it is in a pid namespace that we cannot see into.
+        pid: Option<i32>,
+    },
+    Remote {
+        names: Vec<String>,
+        address: SocketAddr,
+    },
+}
+
+impl Access {
+    pub fn role_of(&self, identity: &Identity) -> Option<Role> {
+        match identity {
+            Identity::Local { credentials, .. } if [0, geteuid().as_raw()].contains(&credentials.uid) => {
+                Some(Role::Admin)
+            }
+            Identity::Local { credentials, groups, .. } => {
+                groups.iter().chain([&credentials.gid]).filter_map(|gid| self.groups.get(gid)).max().copied()
+            }
+            Identity::Remote { names, .. } => {
+                names.iter().filter_map(|name| self.certificates.get(name)).max().copied()
+            }
+        }
+    }
+
+    pub fn authorize(&self, identity: &Identity, path: &str) -> Result<Caller, Status> {
+        let (needed, call) = (Role::needed_for(path), path.rsplit('/').next().unwrap_or_default());
+        match self.role_of(identity) {
+            Some(role) if role >= needed => Ok(Caller { identity: identity.clone(), role }),
+            Some(role) => Err(Status::permission_denied(format!(
+                "{identity} has the role {}, and {call} needs {}",
+                role.name(),
+                needed.name()
+            ))),
+            None => Err(Status::permission_denied(format!(
+                "permission denied: {identity} has no role on this resizelet. Try sudo, or grant one under access in its config"
+            ))),
+        }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local { credentials, pid: Some(pid), .. } => {
+                write!(f, "user {} (pid {pid})", credentials.uid)
+            }
+            Self::Local { credentials, .. } => write!(f, "user {}", credentials.uid),
+            Self::Remote { names, address } => write!(
+                f,
+                "certificate {} (from {address})",
+                names.first().map_or("with no name", |name| name)
+            ),
+        }
+    }
+}
+
+/// Each request that reaches a service carries one.
+#[derive(Clone)]
+pub struct Caller {
+    pub identity: Identity,
+    pub role: Role,
+}
+
+impl Caller {
+    pub fn of<T>(request: &Request<T>) -> Result<Self, Status> {
+        request
+            .extensions()
+            .get()
+            .cloned()
+            .ok_or_else(|| Status::permission_denied("the caller's identity is not known"))
+    }
+
+    /// Whom its processes run as. A certificate is no user of this machine, so it gets the daemon's.
+    pub fn credentials(&self) -> Credentials {
+        match self.identity {
+            Identity::Local { credentials, .. } => credentials,
+            Identity::Remote { .. } => Credentials { uid: geteuid().as_raw(), gid: getegid().as_raw() },
+        }
+    }
+
+    pub fn pid(&self) -> Option<i32> {
+        if let Identity::Local { pid, .. } = self.identity { pid } else { None }
+    }
+
+    /// An environment often holds secrets, so only admins see one.
+    pub fn conceal(&self, mut pod: v1::Pod) -> v1::Pod {
+        if let Some(spec) = pod.spec.as_mut().filter(|_| self.role < Role::Admin) {
+            spec.containers
+                .iter_mut()
+                .chain(&mut spec.init_containers)
+                .for_each(|container| container.env.clear());
+        }
+        pod
     }
 }

@@ -49,7 +49,10 @@ impl Service {
         caller: Option<i32>,
     ) -> Result<v1::JoinContainerResponse, Status> {
         let pid = request.pid.or(caller).ok_or_else(|| {
-            Invalid("resizelet cannot see your process, which is in another pid namespace".to_owned())
+            Invalid(
+                "resizelet cannot see your process, which is on another machine or in another pid namespace"
+                    .to_owned(),
+            )
         })?;
         let find = finder(request.container)?;
         let with_score =

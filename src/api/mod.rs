@@ -1,6 +1,8 @@
 //! The gRPC services. They convert, authorize and forward, and hold no state.
 
+mod audit;
 mod auth;
+mod connections;
 mod containers;
 mod errors;
 mod limits;
@@ -13,21 +15,25 @@ mod watch;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::io;
 
-use tokio_stream::StreamExt;
+use tokio::net::TcpStream;
+use tokio::sync::watch::Receiver;
+use tokio_rustls::server::TlsStream;
 use tokio_stream::wrappers::UnixListenerStream;
+use tokio_stream::{Stream, StreamExt};
 use tonic::service::InterceptorLayer;
 use tonic::transport::Server;
 use tonic_reflection::server::Builder as Reflection;
+use tower::util::MapRequestLayer;
 
-use crate::daemon::{Handle, Host};
 use crate::transport::Socket;
 use crate::v1::resizelet_service_server::ResizeletServiceServer;
-use limits::Seats;
-use service::Service;
+use connections::Door;
 
+pub use auth::{Access, Role};
 pub use limits::Limits;
+pub use service::Service;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
@@ -44,10 +50,9 @@ pub enum ServeError {
 /// Serves until `shutdown` completes and the calls under way have ended.
 pub async fn serve(
     socket: &Socket,
-    daemon: Handle,
-    host: Arc<dyn Host>,
-    node_name: String,
-    limits: Limits,
+    tcp: impl Stream<Item = io::Result<TlsStream<TcpStream>>>,
+    service: Service,
+    (limits, access): (Limits, Receiver<Access>),
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), ServeError> {
     let (reporter, health) = tonic_health::server::health_reporter();
@@ -57,14 +62,15 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
-    let service =
-        Service { daemon, host, node_name, watchers: Seats::new(limits.watchers, "watchers", "maxWatchers") };
-    let door = limits::Door::new(limits.connections);
-    let connections =
-        UnixListenerStream::new(socket.listener()?).filter_map(move |accepted| door.let_in(accepted));
+    let door = Door::new(limits, access);
+    let local = UnixListenerStream::new(socket.listener()?)
+        .filter_map(|accepted| accepted.map(|stream| door.let_in_local(stream)).transpose());
+    let remote = tcp.filter_map(|accepted| accepted.map(|stream| door.let_in_remote(stream)).transpose());
+    let (connections, checker) = (local.merge(remote), door.clone());
     Server::builder()
         .max_concurrent_streams(limits::CALLS_PER_CONNECTION)
-        .layer(InterceptorLayer::new(|request| auth::authorize(request).and_then(limits::require_seat)))
+        .layer(MapRequestLayer::new(connections::keep_uri))
+        .layer(InterceptorLayer::new(move |request| checker.check(request)))
         .add_service(ResizeletServiceServer::new(service).max_decoding_message_size(limits::LARGEST_REQUEST))
         .add_service(health)
         .add_service(reflection().build_v1()?)

@@ -64,20 +64,25 @@ impl Service {
         Ok(v1::CancelResizeResponse { verdict, pod, effect })
     }
 
-    pub async fn get(&self, request: v1::GetPodRequest) -> Result<v1::GetPodResponse, Status> {
-        let key = PodKey::new(&request.namespace, &request.name)?;
-        let pod = self.daemon.read(move |node| node.find(&key).map(|pod| node.view(pod))).await??;
-        let mut shown = self.present(&pod);
-        if let Some(status) = shown.status.as_mut().filter(|_| request.with_usage) {
-            let read = move |host: &dyn Host| {
-                (0..pod.containers.len()).map(|index| host.usage(&pod, index).ok()).collect::<Vec<_>>()
-            };
-            let containers = status.init_container_statuses.iter_mut().chain(&mut status.container_statuses);
-            for (container, usage) in containers.zip(self.on_host(read).await?) {
-                container.usage = usage.map(present::usage);
-            }
+    pub async fn present_all(&self, pods: Vec<Arc<Pod>>, with_usage: bool) -> Result<Vec<v1::Pod>, Status> {
+        let mut shown: Vec<v1::Pod> = pods.iter().map(|pod| self.present(pod)).collect();
+        if !with_usage {
+            return Ok(shown);
         }
-        Ok(v1::GetPodResponse { pod: Some(shown) })
+        self.on_host(move |host| {
+            for (pod, status) in pods.iter().zip(shown.iter_mut().filter_map(|shown| shown.status.as_mut())) {
+                for (index, container) in status
+                    .init_container_statuses
+                    .iter_mut()
+                    .chain(&mut status.container_statuses)
+                    .enumerate()
+                {
+                    container.usage = host.usage(pod, index).ok().map(present::usage);
+                }
+            }
+            shown
+        })
+        .await
     }
 
     pub fn present(&self, pod: &Pod) -> v1::Pod {
@@ -134,7 +139,7 @@ impl Service {
     ) -> Result<v1::ResizePodResponse, Status> {
         let plan = preview.as_ref().map(|preview| present::plan(&pod, preview));
         if let Some(mut preview) = preview.filter(|_| {
-            effect != Effect::Created && !pod.adoption.as_ref().is_some_and(|own| own.incarnation.is_none())
+            effect != Effect::Created && pod.adoption.as_ref().is_none_or(|own| own.incarnation.is_some())
         }) {
             // A container that restarts takes its usage with it, out of the pod's too.
             preview.plan.writes.retain(|write| match write.level {

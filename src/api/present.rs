@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use crate::cgroup::{container_path, pod_path};
 use crate::model::{
-    Bound, ContainerState, CpuStat, Difference, Event, Exit, HindranceKind, Hold, MemoryUsage, Misfit,
-    Obstacle, Outcome, Pending, Phase, Pod, PodKey, QosClass, Role, TrialFailure, Uid, Wait,
+    Bound, ContainerState, Difference, Event, Exit, HindranceKind, Hold, Misfit, Obstacle, Outcome, Pending,
+    Phase, Pod, PodKey, QosClass, Role, TrialFailure, Uid, Usage, Wait,
 };
 use crate::node::{Effect, Preview};
 use crate::v1::{self, container_state::State};
@@ -217,7 +217,7 @@ pub fn terminated(exit: &Exit) -> v1::ContainerTerminated {
     }
 }
 
-pub fn usage((memory, cpu): (MemoryUsage, CpuStat)) -> v1::Usage {
+pub fn usage(Usage { memory, cpu, pressure }: Usage) -> v1::Usage {
     v1::Usage {
         memory_bytes: memory.total,
         pinned_memory_bytes: memory.pinned(),
@@ -225,6 +225,8 @@ pub fn usage((memory, cpu): (MemoryUsage, CpuStat)) -> v1::Usage {
         cpu_periods: cpu.periods,
         cpu_throttled_periods: cpu.throttled_periods,
         cpu_throttled_micros: cpu.throttled_micros,
+        cpu_pressure: pressure.cpu,
+        memory_pressure: pressure.memory,
     }
 }
 

@@ -2,14 +2,18 @@
 
 use std::sync::Arc;
 
+use tokio::sync::{mpsc, oneshot};
+use tokio_stream::StreamExt;
 use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
-use super::limits::Seats;
+use super::audit::{announce, path, path_of, path_of_container};
+use super::auth::Caller;
+use super::connections::Peer;
 use super::pods::expected;
-use super::{auth, present, watch};
+use super::{present, watch};
 use crate::daemon::{Error, Handle, Host, Mode};
-use crate::model::{Namespace, NodeSettings, Pod, PodKey, PriorityClass, Scope};
+use crate::model::{Invalid, Namespace, NodeSettings, PodKey, PriorityClass, Scope};
 use crate::node::{Expected, Refusal};
 use crate::v1::{self, resizelet_service_server::ResizeletService};
 
@@ -17,7 +21,8 @@ pub struct Service {
     pub daemon: Handle,
     pub host: Arc<dyn Host>,
     pub node_name: String,
-    pub watchers: Seats,
+    /// Whoever receives one reloads the config, and answers.
+    pub reloads: mpsc::UnboundedSender<oneshot::Sender<Result<(), Invalid>>>,
 }
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -25,27 +30,40 @@ type Reply<T> = Result<Response<T>, Status>;
 #[tonic::async_trait]
 impl ResizeletService for Service {
     async fn create_pod(&self, request: Request<v1::CreatePodRequest>) -> Reply<v1::CreatePodResponse> {
-        let creator = auth::caller(&request)?;
+        let creator = announce(&request, |asked| Some(format!("create {}", path_of(asked.pod.as_ref()))))?
+            .credentials();
         self.create(request.into_inner(), creator).await.map(Response::new)
     }
 
     async fn apply_pod(&self, request: Request<v1::ApplyPodRequest>) -> Reply<v1::ApplyPodResponse> {
-        let creator = auth::caller(&request)?;
+        let creator = announce(&request, |asked| {
+            (!asked.dry_run).then(|| format!("apply {}", path_of(asked.pod.as_ref())))
+        })?
+        .credentials();
         self.apply(request.into_inner(), creator).await.map(Response::new)
     }
 
     async fn resize_pod(&self, request: Request<v1::ResizePodRequest>) -> Reply<v1::ResizePodResponse> {
-        self.resize(request.into_inner()).await.map(Response::new)
+        let caller = announce(&request, |asked| {
+            (!asked.dry_run).then(|| format!("resize {}", path(&asked.namespace, &asked.name)))
+        })?;
+        let reply = self.resize(request.into_inner()).await?;
+        Ok(Response::new(v1::ResizePodResponse { pod: reply.pod.map(|pod| caller.conceal(pod)), ..reply }))
     }
 
     async fn cancel_resize(
         &self,
         request: Request<v1::CancelResizeRequest>,
     ) -> Reply<v1::CancelResizeResponse> {
-        self.cancel(request.into_inner()).await.map(Response::new)
+        let caller = announce(&request, |asked| {
+            Some(format!("cancel the resize of {}", path(&asked.namespace, &asked.name)))
+        })?;
+        let reply = self.cancel(request.into_inner()).await?;
+        Ok(Response::new(v1::CancelResizeResponse { pod: reply.pod.map(|pod| caller.conceal(pod)), ..reply }))
     }
 
     async fn delete_pod(&self, request: Request<v1::DeletePodRequest>) -> Reply<v1::DeletePodResponse> {
+        announce(&request, |asked| Some(format!("delete {}", path(&asked.namespace, &asked.name))))?;
         let request = request.into_inner();
         let key = PodKey::new(&request.namespace, &request.name)?;
         let answer =
@@ -54,6 +72,7 @@ impl ResizeletService for Service {
     }
 
     async fn release_pod(&self, request: Request<v1::ReleasePodRequest>) -> Reply<v1::ReleasePodResponse> {
+        announce(&request, |asked| Some(format!("release {}", path(&asked.namespace, &asked.name))))?;
         let request = request.into_inner();
         let key = PodKey::new(&request.namespace, &request.name)?;
         let answer = self.daemon.release(key, request.restore, expected(request.preconditions)?).await?;
@@ -62,33 +81,49 @@ impl ResizeletService for Service {
     }
 
     async fn get_pod(&self, request: Request<v1::GetPodRequest>) -> Reply<v1::GetPodResponse> {
-        self.get(request.into_inner()).await.map(Response::new)
+        let (caller, request) = (Caller::of(&request)?, request.into_inner());
+        let key = PodKey::new(&request.namespace, &request.name)?;
+        let pod = self.daemon.read(move |node| node.find(&key).map(|pod| node.view(pod))).await??;
+        let pod = self.present_all(vec![pod], request.with_usage).await?.pop().map(|pod| caller.conceal(pod));
+        Ok(Response::new(v1::GetPodResponse { pod }))
     }
 
     async fn list_pods(&self, request: Request<v1::ListPodsRequest>) -> Reply<v1::ListPodsResponse> {
-        let scope = Scope::new(&request.get_ref().namespace, "")?;
-        let pods: Vec<Arc<Pod>> = self
-            .daemon
-            .read(move |node| {
-                node.pods().filter(|pod| scope.contains(&pod.key)).map(|pod| node.view(pod)).collect()
-            })
-            .await?;
-        Ok(Response::new(v1::ListPodsResponse { pods: pods.iter().map(|pod| self.present(pod)).collect() }))
+        let (caller, scope) = (Caller::of(&request)?, Scope::new(&request.get_ref().namespace, "")?);
+        let pods = self.daemon.read(move |node| {
+            node.pods().filter(|pod| scope.contains(&pod.key)).map(|pod| node.view(pod)).collect()
+        });
+        let pods = self.present_all(pods.await?, request.get_ref().with_usage).await?;
+        Ok(Response::new(v1::ListPodsResponse {
+            pods: pods.into_iter().map(|pod| caller.conceal(pod)).collect(),
+        }))
     }
 
     type WatchPodsStream = BoxStream<v1::WatchPodsResponse>;
 
     async fn watch_pods(&self, request: Request<v1::WatchPodsRequest>) -> Reply<Self::WatchPodsStream> {
         let scope = Scope::new(&request.get_ref().namespace, &request.get_ref().name)?;
-        let seat = self.watchers.take()?;
+        let seat = Peer::of(&request)?.seat_as_watcher()?;
         let (snapshot, changes) =
             self.daemon.watch(|node| node.pods().map(|pod| node.view(pod)).collect()).await?;
-        Ok(Response::new(seat.keep_during(watch::stream(
-            snapshot,
-            changes,
-            scope,
-            self.host.root().to_owned(),
-        ))))
+        let caller = Caller::of(&request)?;
+        let concealed = move |entry: v1::WatchPodsResponse| v1::WatchPodsResponse {
+            pod: entry.pod.map(|pod| caller.conceal(pod)),
+            ..entry
+        };
+        let entries = watch::stream(snapshot, changes, scope, self.host.root().to_owned());
+        Ok(Response::new(seat.keep_during(entries.map(move |entry| entry.map(&concealed)))))
+    }
+
+    async fn reload_config(
+        &self,
+        request: Request<v1::ReloadConfigRequest>,
+    ) -> Reply<v1::ReloadConfigResponse> {
+        announce(&request, |_| Some("reload the config".to_owned()))?;
+        let (reply, result) = oneshot::channel();
+        drop(self.reloads.send(reply));
+        result.await.map_err(|_| Error::Stopping)??;
+        Ok(Response::new(v1::ReloadConfigResponse {}))
     }
 
     async fn get_node(&self, _: Request<v1::GetNodeRequest>) -> Reply<v1::GetNodeResponse> {
@@ -117,6 +152,10 @@ impl ResizeletService for Service {
     }
 
     async fn apply_node(&self, request: Request<v1::ApplyNodeRequest>) -> Reply<v1::ApplyNodeResponse> {
+        announce(&request, |asked| {
+            (!asked.dry_run)
+                .then(|| format!("apply the node as {:?}", NodeSettings::from_wire(asked.spec.clone())))
+        })?;
         let v1::ApplyNodeRequest { spec, dry_run } = request.into_inner();
         let settings = NodeSettings::from_wire(spec);
         let effect = self.daemon.store(mode(dry_run), move |node, _| node.apply_settings(&settings)).await?;
@@ -137,7 +176,7 @@ impl ResizeletService for Service {
     type StreamLogsStream = BoxStream<v1::StreamLogsResponse>;
 
     async fn stream_logs(&self, request: Request<v1::StreamLogsRequest>) -> Reply<Self::StreamLogsStream> {
-        let seat = self.watchers.take()?;
+        let seat = Peer::of(&request)?.seat_as_watcher()?;
         Ok(Response::new(seat.keep_during(self.logs(request.into_inner()).await?)))
     }
 
@@ -145,7 +184,11 @@ impl ResizeletService for Service {
         &self,
         request: Request<v1::JoinContainerRequest>,
     ) -> Reply<v1::JoinContainerResponse> {
-        let caller = auth::caller_pid(&request);
+        let caller = announce(&request, |asked| {
+            let process = asked.pid.map_or("itself".to_owned(), |pid| format!("process {pid}"));
+            Some(format!("move {process} into {}", path_of_container(asked.container.as_ref())))
+        })?
+        .pid();
         self.join(request.into_inner(), caller).await.map(Response::new)
     }
 
@@ -153,6 +196,9 @@ impl ResizeletService for Service {
         &self,
         request: Request<v1::SignalContainerRequest>,
     ) -> Reply<v1::SignalContainerResponse> {
+        announce(&request, |asked| {
+            Some(format!("send signal {} to {}", asked.signal, path_of_container(asked.container.as_ref())))
+        })?;
         self.signal(request.into_inner()).await.map(Response::new)
     }
 
@@ -160,6 +206,12 @@ impl ResizeletService for Service {
         &self,
         request: Request<v1::ApplyPriorityClassRequest>,
     ) -> Reply<v1::ApplyPriorityClassResponse> {
+        announce(&request, |asked| {
+            Some(format!(
+                "apply the priority class {}",
+                asked.priority_class.as_ref().filter(|_| !asked.dry_run)?.name
+            ))
+        })?;
         let v1::ApplyPriorityClassRequest { priority_class, dry_run } = request.into_inner();
         let class = PriorityClass::from_wire(priority_class.unwrap_or_default())?;
         let effect =
@@ -181,6 +233,7 @@ impl ResizeletService for Service {
         &self,
         request: Request<v1::DeletePriorityClassRequest>,
     ) -> Reply<v1::DeletePriorityClassResponse> {
+        announce(&request, |asked| Some(format!("delete the priority class {}", asked.name)))?;
         self.daemon
             .store(Mode::ForReal, move |node, _| node.delete_priority_class(&request.get_ref().name))
             .await?;
@@ -191,6 +244,9 @@ impl ResizeletService for Service {
         &self,
         request: Request<v1::ApplyNamespaceRequest>,
     ) -> Reply<v1::ApplyNamespaceResponse> {
+        announce(&request, |asked| {
+            Some(format!("apply the namespace {}", asked.namespace.as_ref().filter(|_| !asked.dry_run)?.name))
+        })?;
         let v1::ApplyNamespaceRequest { namespace, dry_run } = request.into_inner();
         let namespace = Namespace::from_wire(namespace.unwrap_or_default());
         let effect =
@@ -211,6 +267,7 @@ impl ResizeletService for Service {
         &self,
         request: Request<v1::DeleteNamespaceRequest>,
     ) -> Reply<v1::DeleteNamespaceResponse> {
+        announce(&request, |asked| Some(format!("delete the namespace {}", asked.name)))?;
         let pods = self
             .daemon
             .store(Mode::ForReal, move |node, now| node.delete_namespace(&request.get_ref().name, now));

@@ -24,15 +24,20 @@ impl Root {
         }
         Ok(capacity)
     }
+}
 
-    /// The ancestors whose `file` (`memory.min` or `memory.low`) is zero, and so cancels that
-    /// protection when the whole machine is short of memory.
-    pub fn ancestors_without(&self, file: File) -> Vec<PathBuf> {
-        let ancestors = self.dir().ancestors();
-        ancestors
-            .filter(|dir| matches!(dir.read(file), Ok(Value::Number(0))))
-            .map(|dir| dir.path().to_owned())
-            .collect()
+impl Dir {
+    /// A warning if `file` (`memory.min` or `memory.low`) is zero in an ancestor.
+    pub fn cancelled_protection(&self, file: File) -> Option<String> {
+        let without = self.ancestors().filter(|dir| matches!(dir.read(file), Ok(Value::Number(0))));
+        let ancestors = without
+            .map(|dir| dir.path().display().to_string())
+            .reduce(|all, next| format!("{all} and {next}"))?;
+        let property = if file == File::MemoryMin { "MemoryMin" } else { "MemoryLow" };
+        Some(format!(
+            "{file} is 0 in {ancestors}, which cancels that protection of pods when the machine runs short. \
+             Raise it there (under systemd: systemctl set-property UNIT {property}=SIZE)"
+        ))
     }
 }
 

@@ -11,7 +11,7 @@ use nix::errno::Errno;
 
 use super::memory::{self, PeakFile};
 use super::{Activity, Cgroup, Dir, Error, PeakMeter, TrialMark, optional, parse};
-use crate::model::{CPU_PERIOD_MICROS, CpuStat, File, MemoryUsage, Strain, Value};
+use crate::model::{CPU_PERIOD_MICROS, CpuStat, File, MemoryUsage, PerResource, Strain, Usage, Value};
 
 /// The files that [`Dir::configure_as_container`] sets.
 pub const CONTAINER_SETTINGS: [&str; 2] = ["memory.swap.max", "memory.oom.group"];
@@ -132,7 +132,17 @@ impl Dir {
         Ok(())
     }
 
-    pub fn cpu_stat(&self) -> Result<CpuStat, Error> {
+    pub fn usage(&self) -> Result<Usage, Error> {
+        let pressure =
+            |resource| self.read_with(&format!("{resource}.pressure"), parse::recent_pressure).ok();
+        Ok(Usage {
+            memory: self.memory_usage()?,
+            cpu: self.cpu_stat()?,
+            pressure: PerResource::from_fn(pressure),
+        })
+    }
+
+    fn cpu_stat(&self) -> Result<CpuStat, Error> {
         self.read_with("cpu.stat", |text| {
             // Without the cpu controller these lines are missing, and nothing is throttled.
             let throttling = |key| Ok::<_, String>(parse::optional_key(text, key)?.unwrap_or(0));

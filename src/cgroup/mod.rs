@@ -18,7 +18,9 @@ use crate::model::{File, MemoryUsage, Strain, Value};
 pub use dir::Dir;
 pub use edits::EditWatch;
 pub use mount::Mount;
-pub use root::{Root, SetupError, adopted_in, container_path, lock_if_unused, pod_path, roots_in};
+pub use root::{
+    Root, SetupError, adopted_in, container_path, lock_if_unused, pod_path, require_controllers, roots_in,
+};
 
 /// What running a plan needs of one cgroup. Tests stand in a fake kernel.
 pub trait Cgroup: Send + Sync {

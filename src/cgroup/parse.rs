@@ -99,6 +99,13 @@ pub fn pids(text: &str) -> Result<Vec<i32>, String> {
     text.lines().map(parse).filter(|pid| !matches!(pid, Ok(..=0))).collect()
 }
 
+/// From a pressure file: `avg10` of the line `some`.
+pub fn recent_pressure(text: &str) -> Result<f32, String> {
+    let average =
+        text.lines().find_map(|line| line.strip_prefix("some avg10=")?.split(' ').next()?.parse().ok());
+    average.ok_or_else(|| "it has no average of ten seconds".to_owned())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

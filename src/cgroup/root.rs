@@ -153,7 +153,7 @@ impl Root {
         }
     }
 
-    pub(super) fn dir(&self) -> &Dir {
+    pub fn dir(&self) -> &Dir {
         &self.dir
     }
 
@@ -259,7 +259,7 @@ fn take_memory_limit(root: &Dir) -> Result<bool, Error> {
     Ok(true)
 }
 
-fn require_controllers(dir: &Dir) -> Result<(), SetupError> {
+pub fn require_controllers(dir: &Dir) -> Result<(), SetupError> {
     match dir.missing_controllers("cgroup.controllers")? {
         controllers if controllers.is_empty() => Ok(()),
         controllers => Err(SetupError::MissingControllers { controllers, path: dir.path().to_owned() }),

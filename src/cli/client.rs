@@ -10,15 +10,21 @@ use tonic::transport::{Channel, Endpoint};
 use super::{Context, Failure};
 use crate::model::PodKey;
 use crate::paths;
+use crate::transport::{DialAddress, Dialer};
 use crate::v1::{self, resizelet_service_client::ResizeletServiceClient};
 
 /// Long enough for a daemon that was started on the line before to bind its socket.
 const DAEMON_START: Duration = Duration::from_millis(1500);
 
+pub const NOBODY_LISTENS: &str = "no resizelet is listening";
+
 pub type Client = ResizeletServiceClient<Channel>;
 
 impl Context {
     pub async fn connect(&self) -> Result<Client, Failure> {
+        if let Some(server) = &self.server {
+            return self.connect_over_tls(server).await;
+        }
         let began = Instant::now();
         loop {
             let socket = self.socket();
@@ -39,12 +45,12 @@ impl Context {
                     continue;
                 }
                 Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused) => format!(
-                    "no resizelet is listening on {socket}. Start it (sudo resizelet), or name its socket with \
+                    "{NOBODY_LISTENS} on {socket}. Start it (sudo systemctl start resizelet, or sudo resizelet), or name its socket with \
                      --socket or RESIZELET_SOCKET"
                 ),
                 Some(ErrorKind::PermissionDenied) => {
                     format!(
-                        "permission denied on {socket}: only the daemon's user and root may use it. Try sudo"
+                        "permission denied on {socket}: only the daemon's user and root may use it, unless its config names a group. Try sudo"
                     )
                 }
                 _ => format!(
@@ -53,6 +59,19 @@ impl Context {
                 ),
             };
             return Err(Failure::other(message));
+        }
+    }
+
+    async fn connect_over_tls(&self, server: &str) -> Result<Client, Failure> {
+        let dialer = Dialer::new(DialAddress::parse(&format!("https://{server}"))?, &self.tls)?;
+        let unreachable =
+            |why: &str| Failure::other(format_args!("cannot reach resizelet on {server}: {why}"));
+        let mut client = Client::new(dialer.dial().await.map_err(|why| unreachable(&why))?)
+            .max_decoding_message_size(usize::MAX);
+        // Otherwise a refused certificate would look like a connection that was lost in mid-change.
+        match client.get_node(v1::GetNodeRequest {}).await {
+            Err(status) if status.source().is_some() => Err(unreachable(dialer.explain_silence())),
+            _ => Ok(client),
         }
     }
 
@@ -72,7 +91,11 @@ pub async fn get_pod(client: &mut Client, key: &PodKey, with_usage: bool) -> Res
 
 /// An empty namespace means all.
 pub async fn list_pods(client: &mut Client, namespace: &str) -> Result<Vec<v1::Pod>, Failure> {
-    Ok(client.list_pods(v1::ListPodsRequest { namespace: namespace.to_owned() }).await?.into_inner().pods)
+    Ok(client
+        .list_pods(v1::ListPodsRequest { namespace: namespace.to_owned(), with_usage: false })
+        .await?
+        .into_inner()
+        .pods)
 }
 
 /// An empty namespace or name means all.

@@ -1,4 +1,4 @@
-//! The `resizectl` program. It uses only the public gRPC API.
+//! The `resizectl` program. It uses only the public gRPC API, and `doctor` alone also reads the machine.
 
 mod adopt;
 mod apply;
@@ -6,6 +6,7 @@ mod attach;
 mod client;
 mod delete;
 mod describe;
+mod doctor;
 mod exec;
 mod failure;
 mod files;
@@ -19,16 +20,19 @@ mod query;
 mod resize;
 mod resources;
 mod run;
+mod style;
 mod tables;
 mod target;
+mod top;
 mod verdict;
 mod wait;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::transport::{TlsFlags, parse_host_and_port};
 use failure::{Exit, Failure};
 
 const EXIT_CODES: &str = "\
@@ -54,6 +58,11 @@ struct Context {
     /// The daemon's socket [default: /run/resizelet/resizelet.sock]
     #[arg(long, global = true, env = "RESIZELET_SOCKET", value_name = "PATH")]
     socket: Option<PathBuf>,
+    /// Reach a daemon over TCP instead, with the three --tls flags
+    #[arg(long, global = true, value_name = "HOST:PORT", value_parser = parse_host_and_port)]
+    server: Option<String>,
+    #[command(flatten)]
+    tls: TlsFlags,
     /// [default: default]
     #[arg(short, long, global = true)]
     namespace: Option<String>,
@@ -91,6 +100,16 @@ enum Command {
     Join(exec::JoinArguments),
     /// End pods, and wait until their room is free
     Delete(delete::Arguments),
+    /// Watch the node's room, and each pod's usage, throttling and pressure
+    Top(top::Arguments),
+    /// Check the machine and the daemon, and say how to mend what is wrong
+    Doctor,
+    /// Print a script that completes these commands in a shell
+    Completion { shell: clap_complete::Shell },
+}
+
+pub fn command() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main() -> ExitCode {
@@ -130,6 +149,15 @@ impl Command {
             Self::Join(arguments) => exec::join(context, arguments).await,
             Self::Get(arguments) => get::run(context, arguments).await,
             Self::Describe(arguments) => describe::run(context, arguments).await,
+            Self::Top(arguments) => top::run(context, arguments).await,
+            Self::Doctor => doctor::run(context).await,
+            Self::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut command(), "resizectl", &mut script);
+                output::write_now(std::io::stdout(), &script)
+                    .map(|()| Exit::SUCCESS)
+                    .map_err(output::write_failure)
+            }
             Self::Delete(arguments) => delete::run(context, arguments).await,
         }
     }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::query::Template;
 use super::{Exit, Failure};
+pub use crate::model::plain;
 use crate::model::{Invalid, reject};
 use crate::{manifest, wire};
 
@@ -48,11 +49,15 @@ pub fn write_failure(cause: io::Error) -> Failure {
 
 /// Reports on a change. The change, and the exit code, stand whether or not anyone reads it.
 pub fn say(text: impl Display) {
-    let _ = print(text);
+    let _ = print(plain_lines(text));
 }
 
 pub fn complain(text: impl Display) {
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ = writeln!(io::stderr(), "{}", plain_lines(text));
+}
+
+fn plain_lines(text: impl Display) -> String {
+    text.to_string().split('\n').map(plain).collect::<Vec<_>>().join("\n")
 }
 
 pub fn warn(text: impl Display) {
@@ -110,11 +115,6 @@ pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> String {
 
 pub fn row<const N: usize>(cells: [&dyn Display; N]) -> Vec<String> {
     cells.iter().map(ToString::to_string).collect()
-}
-
-/// Text from users must not steer the terminal.
-pub fn plain(text: &str) -> String {
-    text.chars().flat_map(|c| if c.is_control() { c.escape_debug().collect() } else { vec![c] }).collect()
 }
 
 pub fn age(since: Option<prost_types::Timestamp>) -> String {

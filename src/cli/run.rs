@@ -177,6 +177,8 @@ fn created(request: &v1::CreatePodRequest, reply: v1::CreatePodResponse) -> Resu
 
 fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, Failure> {
     let key = PodKey::new(context.namespace(), &arguments.name)?;
+    // Our directory and environment mean nothing on another machine.
+    let is_local = context.server.is_none();
     let dir = std::env::current_dir()
         .map_err(|cause| Failure::other(format_args!("cannot find the current directory: {cause}")))?;
     let Ok(dir) = dir.into_os_string().into_string() else {
@@ -185,8 +187,8 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
     let container = ContainerSpec {
         name: container_name(&key),
         command: arguments.command,
-        env: environment(arguments.env),
-        working_dir: Some(dir),
+        env: if is_local { environment(arguments.env) } else { arguments.env },
+        working_dir: is_local.then_some(dir),
         run_as_user: arguments.user.as_deref().map(user_id).transpose()?,
         ..ContainerSpec::default()
     };

@@ -46,7 +46,7 @@ pub fn pod_row(pod: &PodView, wide: bool) -> Vec<String> {
     cells
 }
 
-fn totals_in_force(pod: &PodView) -> Option<Resources> {
+pub fn totals_in_force(pod: &PodView) -> Option<Resources> {
     let whole = v1::Pod { metadata: Some(pod.metadata.clone()), spec: Some(pod.spec.clone()), status: None };
     let spec = PodDefinition::from_wire(whole).ok()?.spec;
     let containers = pod.containers().map(|(_, status)| wire::resources(status.actual)).collect();

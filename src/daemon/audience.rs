@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use tokio::sync::{broadcast, mpsc, oneshot};
 
 use crate::model::{Pod, Report, Update};
-use crate::node::Node;
+use crate::node::{Node, PodChange};
 
 /// How many changes a watcher or the scheduler may fall behind.
 const BACKLOG: usize = 1024;
@@ -26,14 +27,17 @@ pub struct Feed {
     pub cut_off: oneshot::Receiver<()>,
 }
 
+type Observer = Box<dyn Fn(&[PodChange], Timestamp) + Send>;
+
 pub struct Audience {
     pub watchers: broadcast::Sender<Watched>,
+    pub observer: Option<Observer>,
     scheduler: Option<(mpsc::Sender<Report>, oneshot::Sender<()>)>,
 }
 
 impl Default for Audience {
     fn default() -> Self {
-        Self { watchers: broadcast::Sender::new(BACKLOG), scheduler: None }
+        Self { watchers: broadcast::Sender::new(BACKLOG), observer: None, scheduler: None }
     }
 }
 

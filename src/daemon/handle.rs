@@ -10,7 +10,7 @@ use super::audience::{Audience, Feed};
 use super::waiters::{Goal, Waiters};
 use super::{Answer, Error, Host, Message, Watched, now};
 use crate::model::{Pod, PodDefinition, PodKey, SizingChange, Uid};
-use crate::node::{Expected, Fact, Node, Now, Origin, Refusal};
+use crate::node::{Expected, Fact, Node, NodePolicy, Now, Origin, Refusal};
 use crate::runtime::Report;
 
 /// A change goes on if its caller stops waiting.
@@ -170,6 +170,11 @@ impl Handle {
 
     pub fn hear_of_edit(&self, pod: Uid) {
         self.tell(Message::Fact(Fact::Edited(pod)));
+    }
+
+    /// Any later request finds it in force.
+    pub fn set_policy(&self, policy: NodePolicy) {
+        self.tell(Message::Fact(Fact::Policy(Box::new(policy))));
     }
 
     pub fn stop(&self) {

@@ -8,8 +8,7 @@ use crate::actuate::{PodCgroups, Tiers};
 use crate::adopt::{Found, Owners, Unfit};
 use crate::cgroup::{self, Cgroup, Dir, EditWatch, Root, container_path, optional, pod_path};
 use crate::model::{
-    Adoption, CpuStat, Credentials, File, Invalid, Level, MemoryUsage, Owner, Pod, PodDefinition, ProcessId,
-    Protection,
+    Adoption, Credentials, File, Invalid, Level, Owner, Pod, PodDefinition, ProcessId, Protection, Usage,
 };
 use crate::runtime::{self, Launch, Link, StateDir};
 
@@ -33,7 +32,7 @@ pub trait Host: Send + Sync {
     fn log_dir(&self, pod: &Pod, container: usize) -> PathBuf;
     fn join(&self, pod: &Pod, container: usize, pid: i32, oom_score_adj: i32) -> Result<(), String>;
     fn signal(&self, process: &ProcessId, signal: i32, group: bool) -> Result<(), String>;
-    fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), cgroup::Error>;
+    fn usage(&self, pod: &Pod, container: usize) -> Result<Usage, cgroup::Error>;
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error>;
     /// Unlike `ensure_cgroups`, it makes none.
     fn open_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error>;
@@ -56,14 +55,13 @@ pub struct LinuxHost {
 
 impl LinuxHost {
     pub fn new(
-        root: Root,
+        root: Arc<Root>,
         state_dir: Arc<StateDir>,
         keeper: Arc<Link>,
         edits: Option<Arc<EditWatch>>,
         may_swap: bool,
         owners: Owners,
     ) -> Self {
-        let root = Arc::new(root);
         let for_tiers = Arc::clone(&root);
         let tiers = Tiers::new(move || Ok(for_tiers.tiers()?.map(boxed)));
         Self { root, tiers, state_dir, keeper, edits, may_swap, owners }
@@ -84,7 +82,9 @@ impl Host for LinuxHost {
     }
 
     fn is_root_gone(&self) -> bool {
-        self.root.is_gone() || (self.keeper.is_in_unit() && runtime::systemd::is_workloads_unit_stopped())
+        self.root.is_gone()
+            || (runtime::systemd::is_in_workloads_unit(self.root())
+                && runtime::systemd::is_workloads_unit_stopped())
     }
 
     fn tiers(&self) -> &Tiers {
@@ -135,29 +135,19 @@ impl Host for LinuxHost {
     }
 
     fn warnings(&self, protection: Protection) -> Vec<String> {
-        let (file, property) = match protection {
-            Protection::Min => (File::MemoryMin, "MemoryMin"),
-            Protection::Low => (File::MemoryLow, "MemoryLow"),
+        let file = match protection {
+            Protection::Min => File::MemoryMin,
+            Protection::Low => File::MemoryLow,
             Protection::None => return Vec::new(),
         };
-        let ancestors: Vec<String> =
-            self.root.ancestors_without(file).iter().map(|path| path.display().to_string()).collect();
-        if ancestors.is_empty() {
-            return Vec::new();
-        }
-        vec![format!(
-            "{file} is 0 in {}, which cancels that protection of pods when the machine runs short. \
-             Raise it there (under systemd: systemctl set-property UNIT {property}=SIZE)",
-            ancestors.join(" and ")
-        )]
+        Vec::from_iter(self.root.dir().cancelled_protection(file))
     }
 
-    fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), cgroup::Error> {
-        let dir = pod
-            .adoption
+    fn usage(&self, pod: &Pod, container: usize) -> Result<Usage, cgroup::Error> {
+        pod.adoption
             .as_ref()
-            .map_or_else(|| self.open_container(pod, container), |own| Dir::open(&own.path))?;
-        Ok((dir.memory_usage()?, dir.cpu_stat()?))
+            .map_or_else(|| self.open_container(pod, container), |own| Dir::open(&own.path))?
+            .usage()
     }
 
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error> {

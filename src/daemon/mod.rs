@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::sync::oneshot;
 
-use crate::model::PodKey;
+use crate::model::{PodKey, plain};
 use crate::node::{Fact, Node, Now, PodChange, Refusal};
 use crate::store::{self, Batch, Store};
 use audience::Audience;
@@ -119,6 +119,12 @@ impl Daemon {
         }
     }
 
+    /// `count` sees each batch of changes, on the daemon's thread.
+    pub fn with_observer(mut self, count: impl Fn(&[PodChange], Timestamp) + Send + 'static) -> Self {
+        self.audience.observer = Some(Box::new(count));
+        self
+    }
+
     /// Serves until [`Handle::stop`]. Workloads and their limits stay as they are.
     pub fn run(mut self) -> Result<(), Fatal> {
         let result = self.serve();
@@ -205,7 +211,9 @@ impl Daemon {
         let (actions, tiers) = self.node.take_actions();
         self.workers.dispatch(actions, tiers);
 
-        for PodChange { before, after } in self.node.take_changes() {
+        let changes = self.node.take_changes();
+        self.audience.observer.iter().for_each(|count| count(&changes, now.wall));
+        for PodChange { before, after } in changes {
             let entry = match (before, after) {
                 (None, Some(pod)) => Watched::Added(self.node.view(&pod)),
                 (Some(_), Some(pod)) => Watched::Modified(self.node.view(&pod)),
@@ -233,11 +241,11 @@ impl Daemon {
         };
         self.store.commit(&batch)?;
         for event in batch.events {
-            let pod = event.pod.path();
-            if event.reason.is_warning() {
-                tracing::warn!("{pod} {:?}: {}", event.reason, event.message);
+            let (pod, reason, message) = (event.pod.path(), event.reason, plain(&event.message));
+            if reason.is_warning() {
+                tracing::warn!(resizelet.pod = pod, resizelet.reason = ?reason, "{pod} {reason:?}: {message}");
             } else {
-                tracing::info!("{pod} {:?}: {}", event.reason, event.message);
+                tracing::info!(resizelet.pod = pod, resizelet.reason = ?reason, "{pod} {reason:?}: {message}");
             }
         }
         self.node.mark_saved();

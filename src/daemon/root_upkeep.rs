@@ -16,8 +16,9 @@ const INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct RootUpkeep {
     cancelled: Arc<AtomicBool>,
-    /// Each of these two is only ever dropped, which wakes the other side.
-    stop: mpsc::Sender<()>,
+    /// A new limit and window. Dropping it ends the thread.
+    orders: mpsc::Sender<(Value, Duration)>,
+    /// The other end is only ever dropped.
     stopped: mpsc::Receiver<()>,
 }
 
@@ -25,12 +26,19 @@ impl RootUpkeep {
     /// On a thread of its own, because a lower limit may need reclaim, or be held for long.
     pub fn start(host: Arc<dyn Host>, mut limit: Option<RootLimit>) -> io::Result<Self> {
         let cancelled = Arc::new(AtomicBool::new(false));
-        let ((stop, told_to_stop), (running, stopped)) = (mpsc::channel(), mpsc::channel());
+        let ((orders, inbox), (running, stopped)) = (mpsc::channel(), mpsc::channel());
         let flag = Arc::clone(&cancelled);
         std::thread::Builder::new().name("root-upkeep".into()).spawn(move || {
             let _running = running;
             let mut pause = Duration::ZERO;
-            while told_to_stop.recv_timeout(pause) == Err(mpsc::RecvTimeoutError::Timeout) {
+            loop {
+                match (inbox.recv_timeout(pause), &mut limit) {
+                    (Err(mpsc::RecvTimeoutError::Disconnected), _) => return,
+                    (Ok(order), Some(limit)) => {
+                        ((limit.limit, limit.window), limit.was_in_force) = (order, false)
+                    }
+                    _ => {}
+                }
                 match host.tiers().repair() {
                     Ok(false) => {}
                     Ok(true) => {
@@ -41,12 +49,17 @@ impl RootUpkeep {
                 pause = limit.as_mut().map_or(INTERVAL, |limit| limit.converge(&flag));
             }
         })?;
-        Ok(Self { cancelled, stop, stopped })
+        Ok(Self { cancelled, orders, stopped })
+    }
+
+    pub fn set_limit(&self, limit: Value, window: Duration) {
+        // Fails only if the thread has crashed.
+        let _ = self.orders.send((limit, window));
     }
 
     pub fn stop(self) {
         self.cancelled.store(true, Ordering::Release);
-        drop(self.stop);
+        drop(self.orders);
         let _ = self.stopped.recv_timeout(UNWIND_TIME);
     }
 }

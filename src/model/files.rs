@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
-use super::{PerLevel, Resource};
+use super::{MemoryUsage, PerLevel, PerResource, Resource};
 
 pub const CPU_PERIOD_MICROS: u64 = 100_000;
 
@@ -132,4 +132,13 @@ pub struct CpuStat {
     pub periods: u64,
     pub throttled_periods: u64,
     pub throttled_micros: u64,
+}
+
+/// How a cgroup fares at one moment.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    pub memory: MemoryUsage,
+    pub cpu: CpuStat,
+    /// The percentage of the last ten seconds in which some process waited, if the kernel says.
+    pub pressure: PerResource<Option<f32>>,
 }

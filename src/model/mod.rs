@@ -41,12 +41,13 @@ pub use change::{Bound, Change, Difference, ResourceChanges, SizingChange};
 pub use claim::{Claim, Growth, Standing, Sums};
 pub use contract::{Advice, Decision, Hindrance, HindranceKind, NodeTerms, Occupant, Report, Update};
 pub use event::{Event, EventReason};
-pub use files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, PodValues, Value};
+pub use files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, PodValues, Usage, Value};
 pub use hold::{FailedTrial, Hold, TrialFailure, TrialUnderWay};
 pub use level::{Level, PerLevel};
 pub use memory::{MemoryUsage, Strain, with_margin};
 pub use name::{
     DEFAULT_NAMESPACE, PodKey, Scope, check_dns_label, check_key, check_label, check_subdomain, closest,
+    plain,
 };
 pub use outcome::{Misfit, Obstacle, Outcome, Shortfall};
 pub use pod::{

@@ -215,6 +215,10 @@ impl ContainerStatus {
         }
     }
 
+    pub fn latest_exit(&self) -> Option<&Exit> {
+        if let ContainerState::Terminated(exit) = &self.state { Some(exit) } else { self.last_exit.as_ref() }
+    }
+
     pub fn final_exit_code(&self) -> Option<i32> {
         match &self.state {
             ContainerState::Terminated(exit) => Some(exit.code),

@@ -3,7 +3,7 @@
 use super::ledger::Save;
 use super::timers::Timer;
 use super::work::{Job, Step};
-use super::{Node, Now, PlanProgress, PlanReport, Sighting};
+use super::{Node, NodePolicy, Now, PlanProgress, PlanReport, Sighting};
 use crate::model::{
     Amounts, ContainerState, Deletion, EventReason, Exit, MemoryUsage, Obstacle, PerLevel, Pod, PodValues,
     Run, Uid,
@@ -28,6 +28,8 @@ pub enum Fact {
     AllRuns(Vec<Run>),
     Stopped(Uid, usize, Result<(), String>),
     TornDown(Uid, Result<(), String>),
+    /// The config was reloaded.
+    Policy(Box<NodePolicy>),
 }
 
 impl Node {
@@ -43,6 +45,7 @@ impl Node {
             Fact::Run(run) => self.handle_run(&run, now),
             Fact::AllRuns(runs) => self.handle_all_runs(&runs, now),
             Fact::Stopped(uid, container, result) => self.handle_stopped(uid, container, result, now),
+            Fact::Policy(policy) => self.set_policy(*policy, now),
             Fact::TornDown(uid, result) => self.handle_torn_down(uid, result, now),
         }
     }

@@ -97,6 +97,17 @@ impl Ledger {
         ledger
     }
 
+    pub fn set_policy(&mut self, policy: NodePolicy) {
+        (self.policy, self.tiers) = (policy, TierSums::default());
+        self.pods.values().for_each(|pod| self.tiers.add(&policy, pod));
+        self.note_room_freed();
+    }
+
+    fn note_room_freed(&mut self) {
+        self.room_freed = true;
+        self.times_room_freed += 1;
+    }
+
     pub fn get(&self, uid: Uid) -> Option<&Arc<Pod>> {
         self.pods.get(&uid)
     }
@@ -176,8 +187,7 @@ impl Ledger {
             self.link(Arc::new(pod));
         }
         if total.less(self.charged) != Amounts::default() || self.reserved.len() < reservations {
-            self.room_freed = true;
-            self.times_room_freed += 1;
+            self.note_room_freed();
         }
         let earlier_need = self.unsaved.0.get(&uid).copied();
         self.unsaved.0.insert(uid, earlier_need.map_or(save, |earlier| earlier.max(save)));

@@ -35,7 +35,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use crate::model::{Amounts, Catalog, ContainerStatus, Event, Outcome, Pod, PodKey, Role, Uid};
+use crate::model::{Amounts, Catalog, ContainerStatus, Event, Outcome, Pod, PodKey, Role, Sums, Uid};
 use briefing::{Briefing, Contact};
 use catalog::StoredCatalog;
 use events::EventLog;
@@ -144,6 +144,26 @@ impl Node {
     /// The room that all pods hold together.
     pub fn charged(&self) -> Amounts {
         self.ledger.charged()
+    }
+
+    /// The increases that have a reservation.
+    pub fn reserved(&self) -> Amounts {
+        Sums::of(self.ledger.reserved().map(|pod| pod.claim().increase())).capped()
+    }
+
+    pub fn tier_values(&self) -> TierValues {
+        self.ledger.tier_values()
+    }
+
+    /// Pods keep what they have, as after a restart with that policy.
+    fn set_policy(&mut self, policy: NodePolicy, now: Now) {
+        self.policy = policy;
+        self.ledger.set_policy(policy);
+        for uid in self.pods().map(|pod| pod.uid).collect::<Vec<_>>() {
+            self.attention.insert(uid);
+            self.work.entry(uid).and_modify(|work| work.expires_at = None);
+            self.reassess_pending(uid, now);
+        }
     }
 
     /// Rises whenever a charge falls or a reservation ends.

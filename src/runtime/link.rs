@@ -72,11 +72,6 @@ impl Link {
         Ok(link)
     }
 
-    /// Whether the workloads are in systemd's unit for them.
-    pub fn is_in_unit(&self) -> bool {
-        matches!(self.home, KeeperHome::Unit(_))
-    }
-
     /// If the keeper is lost before it answers, the next `AllRuns` shows what became of the run.
     pub fn start(&self, launch: Launch) {
         self.send(&Order::Start(Box::new(launch)));

@@ -97,6 +97,35 @@ impl StateDir {
         }
     }
 
+    /// Removes all that is ours, and the folder if that leaves it empty. The caller holds the daemon's lock.
+    pub fn remove(&self) -> Result<(), StateDirError> {
+        const KEEPER_END: std::time::Duration = std::time::Duration::from_secs(30);
+        let began = std::time::Instant::now();
+        // It is still writing down the last exits.
+        while self.lock_as_keeper().is_err() && began.elapsed() < KEEPER_END {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        let _keeper = self.lock_as_keeper()?;
+        let remove_ours = || {
+            for entry in self.path.read_dir()? {
+                let entry = entry?;
+                match &*entry.file_name().to_string_lossy() {
+                    "pods" => std::fs::remove_dir_all(entry.path())?,
+                    "daemon.lock" | "keeper.lock" | "keeper.sock" | "keeper.log" => {
+                        std::fs::remove_file(entry.path())?
+                    }
+                    name if name.starts_with("state.db") => std::fs::remove_file(entry.path())?,
+                    _ => {}
+                }
+            }
+            Ok(())
+        };
+        remove_ours().map_err(|cause| self.error(cause))?;
+        // It may be a mount point, or hold files of someone else's.
+        let _ = std::fs::remove_dir(&self.path);
+        Ok(())
+    }
+
     fn lock(&self, name: &str) -> Result<Flock<File>, StateDirError> {
         Flock::lock(self.private_file(name)?, FlockArg::LockExclusiveNonblock).map_err(|(_, errno)| {
             match errno {

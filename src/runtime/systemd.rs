@@ -56,6 +56,15 @@ pub fn is_workloads_unit_stopped() -> bool {
     show(WORKLOADS_UNIT).is_ok_and(|unit| !unit.active)
 }
 
+pub fn is_in_workloads_unit(cgroup: &Path) -> bool {
+    cgroup.parent().is_some_and(|parent| parent.ends_with(WORKLOADS_UNIT))
+}
+
+/// The keeper ends by itself once it has no workload.
+pub fn stop_workloads_unit() -> Result<(), Error> {
+    run("systemctl", ["stop", WORKLOADS_UNIT]).map(drop)
+}
+
 pub(super) fn is_keeper_unit_loaded() -> bool {
     show(KEEPER_UNIT).is_ok_and(|unit| unit.loaded)
 }

@@ -12,6 +12,8 @@ mod service;
 mod victims;
 
 pub use fleet::Fleet;
+#[cfg(test)]
+pub use program::command;
 pub use program::main;
 
 /// Stands for a node's name while the scheduler runs.

@@ -65,6 +65,11 @@ pub fn main() -> ExitCode {
     })
 }
 
+#[cfg(test)]
+pub fn command() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
 struct Listening {
     server: Pin<Box<dyn Future<Output = Result<(), tonic::transport::Error>>>>,
     address: String,

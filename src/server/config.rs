@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
+use super::access;
 use crate::api;
 use crate::manifest::{self, Field};
 use crate::model::{
@@ -12,14 +13,14 @@ use crate::model::{
 };
 use crate::node::NodePolicy;
 use crate::paths;
-use crate::transport::{DialAddress, Dialer, TlsFlags};
+use crate::transport::{DialAddress, Dialer, TlsFiles, TlsFlags, parse_host_and_port};
 
 type SomeAmounts = PerResource<Option<u64>>;
 
 /// Of pods, of connections and of watchers. An attached job takes one of each.
 const DEFAULT_MOST: usize = 4096;
 
-#[derive(Debug, Default, clap::Args)]
+#[derive(Debug, Clone, Default, clap::Args)]
 pub struct Flags {
     /// A YAML config file [default: /etc/resizelet/config.yaml, if it exists]
     #[arg(long, value_name = "FILE")]
@@ -42,6 +43,12 @@ pub struct Flags {
     /// The scheduler that may evict pods to make room for a deferred resize [default: none]
     #[arg(long, value_name = "unix:///PATH|https://HOST:PORT", value_parser = DialAddress::parse)]
     scheduler: Option<DialAddress>,
+    /// Also serve the API on TCP, to the certificates that the config gives a role [default: off]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_host_and_port)]
+    listen: Option<String>,
+    /// Serve Prometheus metrics over plain HTTP [default: off]
+    #[arg(long, value_name = "HOST:PORT", value_parser = parse_host_and_port)]
+    metrics_listen: Option<String>,
     #[command(flatten)]
     tls: TlsFlags,
 }
@@ -57,6 +64,8 @@ impl Flags {
             allocatable: Some(PerResource::from_fn(|resource| ours[resource].or(theirs[resource]))),
             node_name: self.node_name.or(other.node_name),
             scheduler: self.scheduler.or(other.scheduler),
+            listen: self.listen.or(other.listen),
+            metrics_listen: self.metrics_listen.or(other.metrics_listen),
             tls: self.tls.or(other.tls),
         }
     }
@@ -69,6 +78,9 @@ pub struct Config {
     pub cgroup_root: Option<PathBuf>,
     pub node_name: String,
     pub scheduler: Option<Dialer>,
+    pub listen: Option<(String, TlsFiles)>,
+    pub metrics_listen: Option<String>,
+    pub access: api::Access,
     pub docker_socket: PathBuf,
     pub may_swap: bool,
     pub api_limits: api::Limits,
@@ -127,6 +139,9 @@ impl Config {
             "tlsPrivateKeyFile",
             "tlsCaFile",
             "dockerSocket",
+            "listen",
+            "metricsListen",
+            "access",
         ])?;
         let path = |key| file.read(key, |field| field.text().map(PathBuf::from));
         let amounts = |key| Ok::<_, Invalid>(file.read(key, Field::amounts)?.unwrap_or_default());
@@ -141,6 +156,8 @@ impl Config {
             allocatable: Some(amounts("allocatable")?),
             node_name: file.read("nodeName", Field::text)?,
             scheduler: file.read("scheduler", |field| field.parsed(DialAddress::parse))?,
+            listen: file.read("listen", |field| field.parsed(parse_host_and_port))?,
+            metrics_listen: file.read("metricsListen", |field| field.parsed(parse_host_and_port))?,
             tls: TlsFlags {
                 cert: path("tlsCertFile")?,
                 key: path("tlsPrivateKeyFile")?,
@@ -154,6 +171,9 @@ impl Config {
             node_name: nix::unistd::gethostname()
                 .map_or("localhost".into(), |name| name.to_string_lossy().to_lowercase()),
             scheduler: None,
+            listen: None,
+            metrics_listen: None,
+            access: file.read("access", access::read)?.unwrap_or_default(),
             docker_socket: path("dockerSocket")?.unwrap_or("/var/run/docker.sock".into()),
             allocatable: SomeAmounts::default(),
             system_reserved: amounts("systemReserved")?,
@@ -181,7 +201,15 @@ impl Config {
 
     fn with_flags(self, flags: Flags) -> Result<Self, Invalid> {
         let scheduler = flags.scheduler.map(|address| Dialer::new(address, &flags.tls)).transpose()?;
-        let node_name = match scheduler.as_ref().and_then(|dialer| dialer.tls.as_ref()) {
+        let listen = flags
+            .listen
+            .map(|address| flags.tls.files(&address).map(|files| (address, files)))
+            .transpose()?;
+        let node_name = match scheduler
+            .as_ref()
+            .and_then(|dialer| dialer.tls.as_ref())
+            .or(listen.as_ref().map(|(_, files)| files))
+        {
             Some(tls) => tls.own_name(flags.node_name)?,
             None => flags.node_name.unwrap_or(self.node_name),
         };
@@ -192,8 +220,31 @@ impl Config {
             allocatable: flags.allocatable.unwrap_or_default(),
             node_name,
             scheduler,
+            listen,
+            metrics_listen: flags.metrics_listen,
             ..self
         })
+    }
+
+    pub fn first_change_that_needs_restart(&self, new: &Self) -> Option<&'static str> {
+        let address = |config: &Self| config.listen.as_ref().map(|(address, _)| address.clone());
+        let same = [
+            ("socket", self.socket == new.socket),
+            ("stateDir", self.state_dir == new.state_dir),
+            ("cgroupRoot", self.cgroup_root == new.cgroup_root),
+            ("nodeName", self.node_name == new.node_name),
+            ("scheduler, or of the paths of its certificates,", self.scheduler == new.scheduler),
+            ("listen", address(self) == address(new)),
+            ("metricsListen", self.metrics_listen == new.metrics_listen),
+            ("dockerSocket", self.docker_socket == new.docker_socket),
+            ("memorySwap", self.may_swap == new.may_swap),
+            ("maxConnections or maxWatchers", self.api_limits == new.api_limits),
+        ];
+        same.into_iter().find(|(_, is_same)| !is_same).map(|(key, _)| key)
+    }
+
+    pub fn trial_window(&self) -> Duration {
+        self.trial_window
     }
 
     pub fn policy(&self, capacity: Amounts, page_size: u64) -> Result<NodePolicy, Invalid> {
@@ -342,6 +393,18 @@ mod tests {
                 limit
             );
         }
+    }
+
+    #[test]
+    fn the_shipped_config_sets_nothing_and_names_only_real_keys() {
+        let shipped = include_str!("../../packaging/config.yaml");
+        assert_eq!(read(shipped), read(""));
+        let is_prose = |line: &&str| line.starts_with("# ") && !line.starts_with("#  ");
+        let settings: Vec<&str> =
+            shipped.lines().filter(|line| !is_prose(line)).map(|line| line.trim_start_matches('#')).collect();
+        let all =
+            settings.join("\n").replace("Group: adm", "Group: 4").replace("Group: operator", "Group: 37");
+        assert!(read(&all).unwrap_err().0.starts_with("/etc/resizelet/ca.crt: cannot read it"));
     }
 
     #[test]

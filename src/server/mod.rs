@@ -1,28 +1,24 @@
-//! The `resizelet` program: its flags, its start-up and its end.
+//! The `resizelet` program: its flags, its subcommands and its threads.
 
+mod access;
 mod config;
 mod placement;
+mod reload;
+mod reset;
+mod serving;
 mod startup;
 mod trials;
 
 use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-use signal_hook_tokio::Signals;
-use tokio::sync::oneshot;
-use tokio_stream::StreamExt;
 
-use crate::daemon::SchedulerLink;
 use crate::runtime::keeper;
-use crate::{api, service_process};
+use crate::service_process;
 use config::{Config, Flags};
 
-/// How long replies that are on their way get, once the daemon has stopped.
-const LAST_REPLIES: Duration = Duration::from_millis(500);
 /// Each container that is being stopped occupies a thread for up to its grace period.
 const MOST_WORKERS: usize = 16_384;
 
@@ -34,7 +30,7 @@ const MOST_WORKERS: usize = 16_384;
 #[command(
     name = "resizelet",
     version,
-    args_conflicts_with_subcommands = true,
+    mut_args = |flag| flag.global(true),
     disable_help_subcommand = true
 )]
 struct Arguments {
@@ -46,6 +42,16 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Have the running daemon read its config again, and fail if that is refused
+    Reload,
+    /// End the pods, give adopted workloads their first limits, and remove the cgroups, state and logs
+    ///
+    /// The daemon must be stopped. The config file stays.
+    Reset {
+        /// Say what would be done
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Lift the memory.high of any trial that a killed daemon left unfinished
     ///
     /// It is meant for a unit's ExecStopPost=. It finds the cgroup roots by itself, and leaves those
@@ -53,76 +59,33 @@ enum Command {
     UndoTrials,
     /// The parent of all workloads. The daemon starts it.
     #[command(hide = true)]
-    Keeper { state_dir: PathBuf },
+    Keeper { folder: PathBuf },
 }
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     service_process::run("resizelet", || match arguments.command {
-        Some(Command::Keeper { state_dir }) => keeper::run(&state_dir),
+        Some(Command::Keeper { folder }) => keeper::run(&folder),
+        Some(Command::Reload) => reload::command(&Config::load(arguments.flags)?),
+        Some(Command::Reset { dry_run }) => reset::command(&Config::load(arguments.flags)?, dry_run),
         Some(Command::UndoTrials) => trials::command(),
-        None => run(&Config::load(arguments.flags)?),
+        None => run(arguments.flags),
     })
 }
 
-fn run(config: &Config) -> Result<(), Box<dyn Error>> {
+#[cfg(test)]
+pub fn command() -> clap::Command {
+    <Arguments as clap::CommandFactory>::command()
+}
+
+fn run(flags: Flags) -> Result<(), Box<dyn Error>> {
+    let config = Config::load(flags.clone())?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(MOST_WORKERS)
         .build()?;
-    let result = runtime.block_on(serve(config));
+    let result = runtime.block_on(serving::serve(&config, flags));
     // A worker may be waiting out a grace period. The next daemon takes that up again.
     runtime.shutdown_background();
     result
-}
-
-async fn serve(config: &Config) -> Result<(), Box<dyn Error>> {
-    let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
-    let startup::Started { daemon, handle, host, socket, upkeep, state_dir, lock: _lock } =
-        startup::start(config)?;
-    let root = host.root().to_owned();
-
-    let (finished, mut finish) = oneshot::channel();
-    std::thread::Builder::new().name("node".into()).spawn(move || finished.send(daemon.run()))?;
-    if let Some(dialer) = config.scheduler.clone() {
-        tokio::spawn(SchedulerLink::new(handle.clone(), dialer, config.node_name.clone()).run());
-    }
-    let (stop_serving, stopped) = oneshot::channel::<()>();
-    let server =
-        api::serve(&socket, handle.clone(), host, config.node_name.clone(), config.api_limits, async {
-            drop(stopped.await)
-        });
-    tokio::pin!(server);
-    tracing::info!(socket = %config.socket.display(), "ready");
-    let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-
-    let mut server_failure = None;
-    let result = loop {
-        // All three are polled in place, so losing the race cancels none of them.
-        tokio::select! {
-            result = &mut finish => break result.map_err(|_| "the node's thread has crashed"),
-            result = &mut server, if server_failure.is_none() => {
-                server_failure = Some(result.map_or_else(Box::from, |()| "the gRPC server has ended".into()));
-                handle.stop();
-            }
-            Some(signal) = signals.next() => {
-                if signal == SIGHUP {
-                    tracing::info!("ignoring SIGHUP");
-                } else {
-                    tracing::info!("stopping; workloads keep running");
-                    handle.stop();
-                }
-            }
-        }
-    };
-    upkeep.stop();
-    // For plans that were stuck in the kernel, and could not undo their own.
-    let undone = trials::undo_own(&root, state_dir.path());
-    if let Some(failure) = server_failure {
-        return Err(failure);
-    }
-    drop(stop_serving);
-    let _ = tokio::time::timeout(LAST_REPLIES, server).await;
-    result??;
-    undone
 }

@@ -10,6 +10,8 @@ use crate::runtime::{KeeperHome, systemd};
 const ROOT: &str = "resizelet";
 /// Takes the processes of the root's parent, which may hold none itself.
 const LEAF: &str = "resizelet-host";
+/// Set by our own unit. A keeper that was our child would pass its restrictions on to the workloads.
+const HARDENED: &str = "RESIZELET_KEEPER_IN_UNIT";
 
 pub struct Placement {
     pub root: PathBuf,
@@ -19,7 +21,13 @@ pub struct Placement {
 /// With no `chosen` root, this readies a parent for it: a delegated unit, or our own cgroup.
 pub fn place(mount: &Mount, chosen: Option<&Path>) -> Result<Placement, Box<dyn Error>> {
     if let Some(root) = chosen {
-        return Ok(Placement { root: root.to_owned(), keeper: KeeperHome::Below(root.to_owned()) });
+        let is_hardened = std::env::var_os(HARDENED).is_some();
+        let keeper = if is_hardened {
+            KeeperHome::Unit(std::env::current_exe()?)
+        } else {
+            KeeperHome::Below(root.to_owned())
+        };
+        return Ok(Placement { root: root.to_owned(), keeper });
     }
     let under_systemd = systemd::is_running();
     // The root is a child of the unit, because systemd rewrites the files of the unit's own cgroup.

@@ -27,6 +27,7 @@ pub struct Started {
     pub daemon: Daemon,
     pub handle: Handle,
     pub host: Arc<dyn Host>,
+    pub root: Arc<Root>,
     pub socket: Socket,
     pub upkeep: RootUpkeep,
     pub state_dir: Arc<StateDir>,
@@ -48,11 +49,12 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     }
     // Early, so that a client that starts in the same breath waits for us instead of failing.
     let socket = Socket::bind(&config.socket, "--socket")?;
+    socket.open_to_all(!config.access.groups.is_empty())?;
     let (store, Contents { pods, events, catalog }) = Store::open(&state_dir.database())?;
 
     let placement = place(&mount, config.cgroup_root.as_deref())?;
     refuse_move(store.setting(ROOT_SETTING)?.as_deref().map(Path::new), &placement.root, &pods)?;
-    let root = Root::claim(&placement.root, state_dir.path())?;
+    let root = Arc::new(Root::claim(&placement.root, state_dir.path())?);
     let policy = policy(config, &root)?;
     store.set_setting(ROOT_SETTING, &root.path().to_string_lossy())?;
     let held_by_strays = room_of_strays(&root, &pods)?;
@@ -64,7 +66,7 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     tracing::info!(root = %root.path().display(), capacity = %policy.capacity, allocatable = %policy.allocatable, pods = pods.len(), "starting");
     let owners = Owners::new(mount, &config.docker_socket, root.path(), state_dir.path());
     let host: Arc<dyn Host> = Arc::new(LinuxHost::new(
-        root,
+        Arc::clone(&root),
         Arc::clone(&state_dir),
         keeper,
         watch_for_edits(handle.clone()),
@@ -90,10 +92,10 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     }
     let daemon = Daemon::new(node, store, Arc::clone(&host), inbox, tokio::runtime::Handle::current());
     let upkeep = RootUpkeep::start(Arc::clone(&host), root_limit)?;
-    Ok(Started { daemon, handle, host, socket, upkeep, state_dir, lock })
+    Ok(Started { daemon, handle, host, root, socket, upkeep, state_dir, lock })
 }
 
-fn policy(config: &Config, root: &Root) -> Result<NodePolicy, Box<dyn Error>> {
+pub fn policy(config: &Config, root: &Root) -> Result<NodePolicy, Box<dyn Error>> {
     let policy = config.policy(root.capacity()?, procfs::page_size())?;
     let NodePolicy { capacity, allocatable, .. } = policy;
     for resource in Resource::ALL.into_iter().filter(|&resource| allocatable[resource] > capacity[resource]) {

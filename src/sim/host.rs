@@ -12,8 +12,8 @@ use crate::adopt::{Found, Unfit};
 use crate::cgroup::Error;
 use crate::daemon::{Handle, Host};
 use crate::model::{
-    Adoption, ContainerState, CpuStat, Credentials, Exit, Invalid, MemoryUsage, Owner, Pod, PodDefinition,
-    ProcessId, Protection, Run,
+    Adoption, ContainerState, Credentials, Exit, Invalid, Owner, Pod, PodDefinition, ProcessId, Protection,
+    Run, Usage,
 };
 use crate::runtime::Report;
 
@@ -78,8 +78,11 @@ impl Host for FakeHost {
         Vec::new()
     }
 
-    fn usage(&self, pod: &Pod, container: usize) -> Result<(MemoryUsage, CpuStat), Error> {
-        Ok((self.kernel.ensure(pod).containers[container].memory_usage()?, CpuStat::default()))
+    fn usage(&self, pod: &Pod, container: usize) -> Result<Usage, Error> {
+        Ok(Usage {
+            memory: self.kernel.ensure(pod).containers[container].memory_usage()?,
+            ..Usage::default()
+        })
     }
 
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, Error> {

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 
 use crate::model::{Catalog, Event, Pod, Uid};
@@ -85,6 +85,17 @@ impl Store {
             },
             other => other,
         })
+    }
+
+    /// Reads the pods and changes nothing, also while a daemon has the store.
+    pub fn peek(path: &Path) -> Result<Vec<Pod>, Error> {
+        let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+        let store = Self {
+            connection: connection.map_err(|cause| classify(path, cause))?,
+            path: path.to_owned(),
+            watermark: None,
+        };
+        store.pods()
     }
 
     fn open_with(path: &Path, migrations: &[&str]) -> Result<(Self, Contents), Error> {

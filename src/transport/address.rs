@@ -31,6 +31,13 @@ fn is_host_and_port(text: &str) -> bool {
     })
 }
 
+pub fn parse_host_and_port(text: &str) -> Result<String, Invalid> {
+    if !is_host_and_port(text) {
+        reject!("{text:?} is not HOST:PORT, such as 127.0.0.1:7444");
+    }
+    Ok(text.to_owned())
+}
+
 impl ListenAddress {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         match unix_path(text) {

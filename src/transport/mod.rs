@@ -8,8 +8,8 @@ mod tls_listener;
 use std::error::Error;
 use std::time::Duration;
 
-pub use address::{DialAddress, Dialer, ListenAddress};
-pub use socket::Socket;
+pub use address::{DialAddress, Dialer, ListenAddress, parse_host_and_port};
+pub use socket::{Socket, peer_groups};
 pub use tls::{TlsFiles, TlsFlags, names_in};
 pub use tls_listener::TlsListener;
 

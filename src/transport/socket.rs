@@ -1,12 +1,13 @@
-//! A Unix socket that no other user can open at any moment.
+//! A Unix socket that no other user can open, unless it is opened to all.
 
 use std::fs;
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 
+use nix::libc;
 use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, listen, socket};
 use nix::sys::stat::{Mode, fchmod};
 
@@ -31,6 +32,11 @@ impl Socket {
             Ok(listener) => Ok(Self { listener, path: path.to_owned() }),
             Err(cause) => Err(BindError { path: path.to_owned(), cause, flag }),
         }
+    }
+
+    /// A mode cannot name two groups, so the server must then check each peer.
+    pub fn open_to_all(&self, is_open: bool) -> io::Result<()> {
+        fs::set_permissions(&self.path, PermissionsExt::from_mode(if is_open { 0o666 } else { 0o600 }))
     }
 
     pub fn listener(&self) -> io::Result<tokio::net::UnixListener> {
@@ -73,4 +79,31 @@ fn listen_privately(path: &Path) -> io::Result<UnixListener> {
     bind(fd.as_raw_fd(), &address)?;
     listen(&fd, Backlog::MAXCONN)?;
     Ok(fd.into())
+}
+
+/// The supplementary groups that the peer had when it connected.
+pub fn peer_groups(stream: &impl AsRawFd) -> io::Result<Vec<u32>> {
+    const SIZE: usize = size_of::<u32>();
+    let mut groups = vec![0_u32; 64];
+    loop {
+        let mut bytes = libc::socklen_t::try_from(groups.len() * SIZE).map_err(io::Error::other)?;
+        // SAFETY: `groups` has room for `bytes` bytes, and the kernel writes no more than that.
+        let result = unsafe {
+            libc::getsockopt(
+                stream.as_raw_fd(),
+                libc::SOL_SOCKET,
+                libc::SO_PEERGROUPS,
+                groups.as_mut_ptr().cast(),
+                &raw mut bytes,
+            )
+        };
+        let failure = (result != 0).then(io::Error::last_os_error);
+        // With ERANGE, the kernel has said how much it needs.
+        groups.resize(bytes as usize / SIZE, 0);
+        match failure {
+            None => return Ok(groups),
+            Some(cause) if cause.raw_os_error() == Some(libc::ERANGE) => {}
+            Some(cause) => return Err(cause),
+        }
+    }
 }

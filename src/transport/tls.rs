@@ -17,13 +17,13 @@ use crate::model::{Invalid, reject};
 #[derive(Debug, Clone, Default, PartialEq, Eq, clap::Args)]
 pub struct TlsFlags {
     /// For TCP: our certificate, in PEM
-    #[arg(long = "tls-cert", value_name = "FILE")]
+    #[arg(long = "tls-cert", global = true, value_name = "FILE")]
     pub cert: Option<PathBuf>,
     /// For TCP: its private key
-    #[arg(long = "tls-key", value_name = "FILE")]
+    #[arg(long = "tls-key", global = true, value_name = "FILE")]
     pub key: Option<PathBuf>,
     /// For TCP: the CA that signed the other end's certificate
-    #[arg(long = "tls-ca", value_name = "FILE")]
+    #[arg(long = "tls-ca", global = true, value_name = "FILE")]
     pub ca: Option<PathBuf>,
 }
 

@@ -31,6 +31,8 @@ impl TlsListener {
         let address = lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
+        // Connections inherit it, so that one whose peer has vanished ends in time.
+        socket.set_keepalive(true)?;
         socket.bind(address)?;
         socket.listen(BACKLOG).map(Self)
     }

@@ -144,6 +144,8 @@ impl Deref for Node {
 impl Drop for Node {
     fn drop(&mut self) {
         let _ = self.daemon.child.kill().and_then(|()| self.daemon.child.wait());
-        self.root.kill();
+        if self.root.0.exists() {
+            self.root.kill();
+        }
     }
 }

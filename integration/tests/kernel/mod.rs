@@ -1,3 +1,4 @@
+mod adopt;
 mod bad_input;
 mod commands;
 mod faults;
@@ -5,6 +6,7 @@ mod grpc;
 mod kills;
 mod kubernetes;
 mod memory;
+mod operate;
 mod preemption;
 mod processes;
 mod resize;

@@ -219,7 +219,7 @@ async fn lists_and_events_keep_to_their_scope() {
     for (namespace, count) in [("", 3), ("default", 2), ("none", 0)] {
         assert_eq!(
             client
-                .list_pods(v1::ListPodsRequest { namespace: namespace.into() })
+                .list_pods(v1::ListPodsRequest { namespace: namespace.into(), with_usage: false })
                 .await
                 .unwrap()
                 .into_inner()

@@ -2,16 +2,20 @@
 
 mod calls;
 mod limits;
+mod outside;
+mod roles;
 mod scheduler;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tokio::sync::{mpsc, watch};
 use tokio_stream::StreamExt;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
-use super::{Limits, serve};
+use super::{Access, Limits, Service, serve};
 use crate::daemon::{self, Daemon, Handle};
 use crate::model::fixtures::{MI, change, definition};
 use crate::model::{File, PodDefinition};
@@ -29,6 +33,8 @@ struct Server {
     channel: Channel,
     kernel: Kernel,
     daemon: Handle,
+    over_tcp: mpsc::Sender<std::io::Result<tokio_rustls::server::TlsStream<tokio::net::TcpStream>>>,
+    access: watch::Sender<Access>,
     dir: tempfile::TempDir,
 }
 
@@ -45,8 +51,16 @@ impl Server {
         std::thread::spawn(|| daemon.run());
 
         let (socket, served) = (Socket::bind(&dir.path().join("socket"), "").unwrap(), handle.clone());
+        let ((over_tcp, remote), (access, roles)) = (mpsc::channel(1), watch::channel(Access::default()));
         tokio::spawn(async move {
-            serve(&socket, served, host, "node".into(), LIMITS, std::future::pending()).await
+            let service = Service {
+                daemon: served,
+                host,
+                node_name: "node".into(),
+                reloads: mpsc::unbounded_channel().0,
+            };
+            serve(&socket, ReceiverStream::new(remote), service, (LIMITS, roles), std::future::pending())
+                .await
         });
         let channel = connect(&dir).await;
         let server = Self {
@@ -54,6 +68,8 @@ impl Server {
             channel,
             kernel,
             daemon: handle,
+            over_tcp,
+            access,
             dir,
         };
         for name in ["a", "b"] {

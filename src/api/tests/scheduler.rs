@@ -1,6 +1,5 @@
 //! The daemon's stream to a scheduler that the test plays.
 
-use tokio::sync::mpsc;
 use tokio_stream::wrappers::{UnboundedReceiverStream, UnixListenerStream};
 use tonic::{Request, Response, Status, Streaming};
 

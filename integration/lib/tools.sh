@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# Tools that Debian lacks, or ships only with a server. They go into the cache, and on the PATH.
+
+TOOLS=${XDG_CACHE_HOME:-$HOME/.cache}/resizelet/tools
+PATH=$PATH:$TOOLS/bin:$TOOLS/conda/bin
+
+need_checkers() {
+  if ! type -P buf grpcurl actionlint >/dev/null; then
+    command -v micromamba >/dev/null || die "please install buf, grpcurl and actionlint; or micromamba, which then fetches them"
+    step "Installing with micromamba, in $TOOLS: buf, grpcurl and actionlint"
+    micromamba create --yes --quiet --prefix "$TOOLS/conda" --channel conda-forge buf grpcurl actionlint
+  fi
+  command -v promtool >/dev/null || unpack_promtool
+}
+
+# Only unpacked, since installing its package would start a Prometheus server.
+unpack_promtool() (
+  step "Unpacking promtool into $TOOLS"
+  mkdir -p "$TOOLS/bin"
+  cd "$(mktemp -d)" || exit
+  trap 'rm -rf "$PWD"' EXIT
+  as_root apt-get update -qq || true
+  apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus
+  dpkg-deb --extract ./*.deb .
+  install usr/bin/promtool "$TOOLS/bin"
+)
+
+need_cargo_deb() {
+  need dpkg-shlibdeps=dpkg-dev
+  command -v cargo-deb >/dev/null && return
+  step "Building cargo-deb into $TOOLS (once)"
+  env --unset=CARGO_TARGET_DIR cargo install --quiet --locked --debug --no-default-features --features gzip --root "$TOOLS" cargo-deb@3.8.0
+}

@@ -1,0 +1,290 @@
+//! The installed package, with real systemd and real Docker. `integration/installed` sets the scene.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::harness::*;
+
+const CONFIG: &str = "/etc/resizelet/config.yaml";
+
+/// Runs its script when dropped.
+struct Undo(String);
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        shell(&format!("set +e; {}; true", self.0));
+    }
+}
+
+fn ctl() -> Ctl {
+    assert!(
+        std::path::Path::new("/etc/resizelet-guest").exists(),
+        "this test changes the machine, so it needs a guest"
+    );
+    Ctl("resizectl".into())
+}
+
+/// Starts `NAME.service`, which holds 60Mi.
+fn service(name: &str, settings: &str) -> Undo {
+    let (file, workload) = (format!("/run/systemd/system/{name}.service"), shell("command -v workload"));
+    fs::write(&file, format!("[Service]\nExecStart={workload} hold 60\n{settings}\n")).unwrap();
+    shell(&format!("systemctl daemon-reload; systemctl start {name}"));
+    Undo(format!(
+        "resizectl release {name}; systemctl stop {name}; rm -r {file} /run/systemd/system.control/{name}.*"
+    ))
+}
+
+fn show(unit: &str, property: &str) -> String {
+    shell(&format!("systemctl show --value --property {property} {unit}"))
+}
+
+fn docker_run(name: &str, flags: &str) -> Undo {
+    shell(&format!(
+        "docker run --detach --name {name} --network none --stop-signal KILL {flags} busybox /bin/busybox sleep 99999"
+    ));
+    Undo(format!("resizectl release {name}; docker rm --force {name}"))
+}
+
+fn inspect(name: &str, template: &str) -> String {
+    shell(&format!("docker inspect --format '{template}' {name}"))
+}
+
+/// Waits until the pod runs for that time, with its allocation.
+#[track_caller]
+fn restarted(ctl: &Ctl, name: &str, count: u32) -> Cgroup {
+    let is_back =
+        |pod: &PodJson| pod.container()["restartCount"] == count && pod.resize_conditions().is_empty();
+    ctl.pod_when(name, "it has started again", is_back).cgroup()
+}
+
+#[test]
+fn a_unit_keeps_our_limits_and_its_own_other_settings() {
+    let (ctl, _unit) = (ctl(), service("kept", "MemoryMax=300M\nMemoryHigh=280M\nMemoryLow=10M"));
+    assert_mentions(&ctl.ok("adopt kept --unit kept"), &["unit:kept.service", "cpu=none,memory=300Mi"]);
+    let (cgroup, pid) = (ctl.pod("kept").cgroup(), show("kept", "MainPID"));
+    cgroup.wait_for_memory("anon", 60);
+    assert_mentions(&ctl.exits(5, "resize kept --memory 40Mi"), &["held"]);
+    ctl.ok("resize kept --cpu 505m --memory 100Mi");
+
+    let expected = ["51000 100000", "59", "104857600", "293601280", "0", "10485760"];
+    for disturbance in
+        ["true", "systemctl daemon-reload", "systemctl set-property --runtime kept TasksMax=50"]
+    {
+        shell(disturbance);
+        assert_eq!(
+            (cgroup.limits(), show("kept", "MainPID")),
+            (expected.map(String::from), pid.clone()),
+            "{disturbance}"
+        );
+        assert_eq!([show("kept", "MemoryMax"), show("kept", "CPUQuotaPerSecUSec")], ["104857600", "510ms"]);
+    }
+    shell("systemctl restart kept");
+    assert_eq!(restarted(&ctl, "kept", 1).limits(), expected);
+
+    // systemd writes all its limits at each change, and must not put back the lower one.
+    cgroup.write("memory.max", "200M");
+    ctl.pod_when("kept", "the edit is seen", |pod| pod.0["status"]["adoption"]["drifted"] == true);
+    ctl.ok("resize kept --cpu 1 --memory 200Mi");
+    assert_eq!((cgroup.mebibytes("memory.max"), show("kept", "MemoryMax")), (200, (200 * MI).to_string()));
+
+    shell("systemctl stop kept");
+    ctl.pod_when("kept", "it has stopped", |pod| pod.container()["state"]["waiting"]["reason"] == "Stopped");
+    ctl.ok("resize kept --memory 150Mi");
+    assert_eq!(ctl.get("node")["items"][0]["status"]["allocated"], json!({"cpu": "1", "memory": "150Mi"}));
+    shell("systemctl start kept");
+    assert_eq!(cgroup.mebibytes("memory.max"), 150);
+    restarted(&ctl, "kept", 2);
+    ctl.ok("release kept --restore");
+    assert_eq!(
+        [show("kept", "MemoryMax"), show("kept", "CPUQuotaPerSecUSec"), show("kept", "ActiveState")],
+        ["314572800", "infinity", "active"]
+    );
+}
+
+#[test]
+fn a_resize_policy_restarts_a_unit_and_a_container_through_their_owners() {
+    let (ctl, _unit, _container) = (ctl(), service("policy", ""), docker_run("policy-d", "--memory 200m"));
+    for (name, owner, pid) in [
+        ("policy", "unit:policy", &(|| show("policy", "MainPID")) as &dyn Fn() -> String),
+        ("policy-d", "docker:policy-d", &|| inspect("policy-d", "{{.State.Pid}}")),
+    ] {
+        let (first, policy) =
+            (pid(), json!([{"resourceName": "memory", "restartPolicy": "RestartContainer"}]));
+        let spec = json!({"containers": [{"name": "main", "resizePolicy": policy, "resources": {"limits": {"memory": "200Mi"}}}]});
+        ctl.apply(0, json!({"name": name, "annotations": {"resizelet/adopt": owner}}), &spec);
+        assert_eq!(pid(), first);
+        assert_mentions(&ctl.ok(&format!("resize {name} --memory 100Mi")), &["was restarted"]);
+        assert!(![&*first, "0"].contains(&&*pid()));
+        assert_eq!(restarted(&ctl, name, 1).mebibytes("memory.max"), 100);
+    }
+}
+
+#[test]
+fn a_slice_is_adopted_unless_it_holds_us_or_another_pod() {
+    let (ctl, _unit, _slice) =
+        (ctl(), service("inner", "Slice=work.slice"), Undo("resizectl release work".into()));
+    for (unit, code, cause) in [
+        ("system.slice", 2, "holds resizelet itself"),
+        ("resizelet", 2, "holds resizelet itself"),
+        ("resizelet-workloads", 2, "holds resizelet itself"),
+        ("resizelet-keeper", 2, "holds resizelet itself"),
+        ("init.scope", 2, "holds systemd"),
+        ("none", 1, "the unit none.service does not exist"),
+        ("resizelet-scheduler", 2, "is not running"),
+    ] {
+        assert_mentions(&ctl.exits(code, &format!("adopt x --unit={unit}")), &[cause]);
+    }
+    shell("systemctl start postgresql");
+    assert_mentions(&ctl.exits(2, "adopt x --unit postgresql"), &["adopt one of its parts: postgresql@"]);
+    assert_mentions(
+        &ctl.exits(2, "adopt x --cgroup /sys/fs/cgroup/work.slice"),
+        &["adopt it as the unit work.slice"],
+    );
+    ctl.ok("adopt inner --unit inner");
+    assert_mentions(&ctl.exits(2, "adopt work --unit work.slice"), &["overlaps pod \"inner\""]);
+    ctl.ok("release inner");
+    ctl.ok("adopt work --unit work.slice --cpu 300m");
+    assert_eq!(ctl.pod("work").cgroup().read("cpu.max"), "30000 100000");
+}
+
+#[test]
+fn a_container_keeps_our_limits_with_either_driver_and_when_it_is_made_again() {
+    let (ctl, _docker) = (ctl(), Undo("rm /etc/docker/daemon.json; systemctl restart docker".into()));
+    for (driver, flags, swap) in [
+        ("systemd", "--cpus 1 --memory 100m --memory-swap 150m", 178 * MI.cast_signed()),
+        ("cgroupfs", "", -1),
+    ] {
+        if driver == "cgroupfs" {
+            fs::write("/etc/docker/daemon.json", r#"{"exec-opts": ["native.cgroupdriver=cgroupfs"]}"#)
+                .unwrap();
+            shell("systemctl restart docker");
+        }
+        let container = docker_run("db", flags);
+        ctl.ok(&format!("adopt db --docker {} --cpu 500m --memory 128Mi", &inspect("db", "{{.Id}}")[..12]));
+        let agree = |cgroup: Cgroup| {
+            assert_eq!(cgroup.limits()[..3], ["50000 100000", "59", "134217728"], "{driver}");
+            assert_eq!(
+                inspect("db", "{{.HostConfig.Memory}} {{.HostConfig.MemorySwap}}"),
+                format!("{} {swap}", 128 * MI)
+            );
+            assert_eq!(cgroup.path().contains("/docker/"), driver == "cgroupfs");
+        };
+        shell("systemctl daemon-reload; docker update --pids-limit 50 db");
+        agree(ctl.pod("db").cgroup());
+        for (change, cause) in [
+            ("--limits memory=none", "cannot remove"),
+            ("--memory 2Mi", "under 6Mi"),
+            ("--limits cpu=64", "above the machine's"),
+        ] {
+            assert_mentions(&ctl.exits(4, &format!("resize db {change}")), &[cause]);
+            ctl.ok("cancel db");
+        }
+
+        shell("docker restart db");
+        agree(restarted(&ctl, "db", 1));
+        shell("docker rm --force db");
+        std::mem::forget(docker_run("db", flags));
+        agree(restarted(&ctl, "db", 2));
+        let cgroup = ctl.pod("db").cgroup();
+        ctl.ok("release db --restore");
+        let first = if flags.is_empty() {
+            ["max 100000", "100", "max"]
+        } else {
+            ["100000 100000", "100", "104857600"]
+        };
+        assert_eq!(cgroup.limits()[..3], first);
+        drop(container);
+    }
+}
+
+#[test]
+fn an_owner_that_hangs_gives_an_error_that_is_retried_and_delays_no_other_pod() {
+    let (ctl, _container, _unit) = (ctl(), docker_run("slow", ""), service("quick", ""));
+    ctl.ok("adopt slow --docker slow");
+    ctl.ok("adopt quick --unit quick");
+    let dockerd: i32 = show("docker", "MainPID").parse().unwrap();
+    let awake = Undo(format!("kill -CONT {dockerd}"));
+    signal(dockerd, nix::sys::signal::SIGSTOP);
+    assert_mentions(&ctl.exits(5, "resize slow --cpu 300m"), &["Docker gave no answer"]);
+    ctl.ok("resize quick --cpu 300m");
+    drop(awake);
+    ctl.ok("wait --for=resized pod/slow --timeout 2m");
+    assert_eq!(inspect("slow", "{{.HostConfig.CpuQuota}}"), "30000");
+}
+
+#[test]
+fn the_units_reload_restart_log_and_preempt() {
+    let (ctl, shipped) = (ctl(), fs::read_to_string(CONFIG).unwrap());
+    fs::write("/tmp/shipped", &shipped).unwrap();
+    let _config = Undo(format!(
+        "resizectl delete pod high; systemctl stop resizelet-scheduler; cp /tmp/shipped {CONFIG}; systemctl restart resizelet"
+    ));
+    let allocatable = || ctl.get("node")["items"][0]["status"]["allocatable"]["cpu"].clone();
+    fs::write(CONFIG, "allocatable: {cpu: 3}").unwrap();
+    shell("systemctl reload resizelet");
+    fs::write(CONFIG, "allocatable: {cpu: lots}").unwrap();
+    shell("! systemctl reload resizelet");
+    assert_eq!(allocatable(), "3");
+
+    fs::write(CONFIG, "allocatable: {cpu: 3}\nscheduler: unix:///run/resizelet-scheduler/scheduler.sock")
+        .unwrap();
+    shell("systemctl restart resizelet resizelet-scheduler; systemctl reload resizelet-scheduler");
+    let (_unit, _container, _spared) = (service("low", ""), docker_run("low-d", ""), service("spared", ""));
+    ctl.ok("adopt low --unit low --cpu 1 --evictable");
+    ctl.ok("adopt low-d --docker low-d --cpu 1 --evictable");
+    ctl.ok("adopt spared --unit spared --cpu 500m");
+    let high = ctl.run("high --cpu 500m --priority 9 -- sh -c 'touch /usr/writable && rm /usr/writable && exec sleep infinity'");
+    ctl.ok("resize high --cpu 2500m --wait 2m");
+    assert_eq!(
+        [show("low", "ActiveState"), inspect("low-d", "{{.State.Running}}"), show("spared", "ActiveState")],
+        ["inactive", "false", "active"]
+    );
+    assert_eq!(ctl.pod("low").0["status"]["reason"], "Preempted");
+    assert_mentions(
+        &fs::read_to_string(format!("/proc/{}/status", high.pid())).unwrap(),
+        &["NoNewPrivs:\t0", "Seccomp:\t0"],
+    );
+
+    let journal = |fields: &str| {
+        shell(&format!("journalctl --sync; journalctl --output cat --unit resizelet {fields}"))
+    };
+    assert_mentions(
+        &journal("RESIZELET_POD=default/low RESIZELET_REASON=Preempted"),
+        &["make room for the resize"],
+    );
+    assert_mentions(&journal(""), &["asks to resize default/high"]);
+
+    // What the watchdog does to a daemon that hangs.
+    assert_ne!(show("resizelet", "WatchdogTimestampMonotonic"), "0");
+    shell("systemctl kill --signal ABRT --kill-whom main resizelet");
+    eventually("it has started again", || {
+        show("resizelet", "NRestarts") == "1" && show("resizelet", "ActiveState") == "active"
+    });
+    assert_eq!(ctl.pod("high").pid(), high.pid());
+}
+
+#[test]
+fn a_user_has_a_daemon_of_their_own_and_the_package_has_its_manual() {
+    let _user =
+        Undo("loginctl disable-linger tester; systemctl stop user@1500; userdel --remove tester".into());
+    shell(
+        "useradd --create-home --uid 1500 tester; loginctl enable-linger tester; systemctl start user@1500",
+    );
+    let as_user = "setpriv --reuid 1500 --regid 1500 --init-groups env HOME=/home/tester XDG_RUNTIME_DIR=/run/user/1500";
+    shell(&format!(
+        "{as_user} systemctl --user start resizelet; {as_user} systemd-run --user --unit mine sleep infinity"
+    ));
+    let ctl = Ctl(format!("exec {as_user} resizectl"));
+    ctl.ok("adopt mine --unit mine --cpu 300m --memory 64Mi");
+    assert_eq!(ctl.pod("mine").cgroup().read("cpu.max"), "30000 100000");
+
+    assert_mentions(
+        &shell("man resizectl resizelet resizelet-scheduler"),
+        &["resizectl adopt", "undo-trials", "--break-budgets"],
+    );
+    assert_mentions(
+        &shell("bash -c '. /usr/share/bash-completion/completions/resizectl; complete -p resizectl'"),
+        &["_resizectl"],
+    );
+}

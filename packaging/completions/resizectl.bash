@@ -1,0 +1,1 @@
+eval "$(resizectl completion bash)"

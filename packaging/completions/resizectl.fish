@@ -1,0 +1,1 @@
+resizectl completion fish | source

@@ -1,0 +1,33 @@
+//! Logs who asks for each change.
+
+use tonic::{Request, Status};
+
+use super::auth::Caller;
+use crate::model::DEFAULT_NAMESPACE;
+use crate::v1;
+use crate::wire::one_line;
+
+/// Before the change is made, since it goes on if the caller hangs up. Events say what came of it.
+/// `change` gives `None` for a dry run.
+pub fn announce<T>(
+    request: &Request<T>,
+    change: impl FnOnce(&T) -> Option<String>,
+) -> Result<Caller, Status> {
+    let caller = Caller::of(request)?;
+    if let Some(change) = change(request.get_ref()) {
+        tracing::info!(resizelet.caller = %caller.identity, "{} asks to {}", caller.identity, one_line(&change));
+    }
+    Ok(caller)
+}
+
+pub fn path(namespace: &str, name: &str) -> String {
+    format!("{}/{name}", if namespace.is_empty() { DEFAULT_NAMESPACE } else { namespace })
+}
+
+pub fn path_of(pod: Option<&v1::Pod>) -> String {
+    pod.and_then(|pod| pod.metadata.as_ref()).map(|own| path(&own.namespace, &own.name)).unwrap_or_default()
+}
+
+pub fn path_of_container(container: Option<&v1::ContainerReference>) -> String {
+    container.map(|own| path(&own.namespace, &own.pod)).unwrap_or_default()
+}
