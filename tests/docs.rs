@@ -25,6 +25,6 @@ fn each_guarantee_names_tests_that_exist() {
         promises.map(|row| row.split('|').nth(3).unwrap().trim()).filter(|&cell| cell != "Test").collect();
     assert!(tests.len() > 10);
     for name in tests.iter().flat_map(|cell| cell.split(", ")).map(|name| name.trim_matches('`')) {
-        assert!(source.contains(&format!("fn {name}()")) || Path::new(name).is_file(), "{name:?}");
+        assert!(source.contains(&format!("fn {name}(")) || Path::new(name).is_file(), "{name:?}");
     }
 }
