@@ -60,10 +60,13 @@ impl Cgroup for Running {
     }
 
     /// A lower memory cap goes straight to the kernel, since the check of the usage is fresh only now.
-    /// If the owner then takes its time, it writes what is there already.
+    /// If the owner then takes its time, it writes what is there already. So do throttle and protection:
+    /// Docker has no word for them, and the end of a trial must not wait for an owner.
     fn write(&self, file: File, value: Value) -> Result<(), Error> {
         if self.managed.is_none() || (file.caps_memory() && value < self.read(file)?) {
             self.dir.write(file, value)?;
+        } else if matches!(file, File::MemoryHigh | File::MemoryMin | File::MemoryLow) {
+            optional(self.dir.write(file, value))?;
         }
         self.commit(Some((file, value)))
     }

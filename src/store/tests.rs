@@ -8,6 +8,7 @@ use crate::sim::Sim;
 /// A store as each format wrote it. Every later version must open these, so never edit them.
 const FORMAT_1: &str = include_str!("../../tests/fixtures/store-format-1.sql");
 const FORMAT_2: &str = include_str!("../../tests/fixtures/store-format-2.sql");
+const FORMAT_3: &str = include_str!("../../tests/fixtures/store-format-3.sql");
 
 fn sample() -> (Vec<Pod>, Vec<Event>) {
     let mut sim = Sim::new("cpu=2");
@@ -69,6 +70,21 @@ fn format_2_opens() {
         (1, vec!["ops".to_owned()])
     );
     assert_eq!(events.iter().filter(|event| event.reason == EventReason::Preempted).count(), 2);
+}
+
+#[test]
+fn format_3_opens() {
+    let dir = tempfile::tempdir().unwrap();
+    Connection::open(dir.path().join("db")).unwrap().execute_batch(FORMAT_3).unwrap();
+    let (_, Contents { pods, events, .. }) = Store::open(&dir.path().join("db")).unwrap();
+    let adopted = |name: &str| {
+        let adoption = pods.iter().find(|pod| pod.key.name == name).unwrap().adoption.as_ref()?;
+        Some((adoption.owner.reference(), adoption.first_limits().memory))
+    };
+    assert_eq!(adopted("db"), Some(("unit:postgresql@17-main.service".to_owned(), None)));
+    assert_eq!(adopted("echo"), Some(("docker:echo".to_owned(), Some(256 * MI))));
+    assert_eq!(adopted("own"), None);
+    assert!(events.iter().any(|event| event.reason == EventReason::Released));
 }
 
 fn spoil(sql: &'static str) -> impl Fn(&Path) {
