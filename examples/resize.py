@@ -38,7 +38,8 @@ def main() -> int:
     except grpc.RpcError as error:
         print(error.details(), file=sys.stderr)
         return 1
-    print(pod_pb2.Outcome.Name(verdict.outcome), verdict.message)
+    # The generated types leave out an enum's methods.
+    print(pod_pb2.Outcome.Name(verdict.outcome), verdict.message)  # type: ignore[attr-defined]
     return 0 if verdict.outcome == pod_pb2.OUTCOME_APPLIED else 1
 
 
