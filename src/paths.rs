@@ -9,11 +9,19 @@ pub const SYSTEM_SOCKET: &str = "/run/resizelet/resizelet.sock";
 
 pub fn socket() -> PathBuf {
     if geteuid().is_root() {
-        return SYSTEM_SOCKET.into();
+        SYSTEM_SOCKET.into()
+    } else {
+        users_runtime_dir().join("resizelet/resizelet.sock")
     }
-    let runtime =
-        full_path_in("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", geteuid()).into());
-    runtime.join("resizelet/resizelet.sock")
+}
+
+/// Where our systemd manager looks for units that last until a reboot.
+pub fn runtime_units() -> PathBuf {
+    if geteuid().is_root() { "/run/systemd/system".into() } else { users_runtime_dir().join("systemd/user") }
+}
+
+fn users_runtime_dir() -> PathBuf {
+    full_path_in("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", geteuid()).into())
 }
 
 pub fn state_dir() -> PathBuf {

@@ -103,6 +103,39 @@ fn a_unit_keeps_our_limits_and_its_own_other_settings() {
 }
 
 #[test]
+fn a_units_own_drop_ins_do_not_come_back_at_a_reload_and_its_death_is_seen() {
+    let _files =
+        Undo("rm -r /etc/systemd/system/own.service.d /etc/systemd/system.control/own.service.d".into());
+    shell("mkdir /etc/systemd/system/own.service.d");
+    fs::write("/etc/systemd/system/own.service.d/override.conf", "[Service]\nCPUQuota=90%\n").unwrap();
+    let (ctl, _unit) = (ctl(), service("own", ""));
+    shell("systemctl set-property own MemoryMax=100M");
+    ctl.ok("adopt own --unit own --cpu 1 --memory 300Mi");
+    let (cgroup, ours) = (ctl.pod("own").cgroup(), "/run/systemd/system/own.service.d/zzzz-resizelet.conf");
+    let after_reload = || {
+        shell("systemctl daemon-reload; systemctl set-property --runtime own TasksMax=50");
+        (cgroup.mebibytes("memory.max"), show("own", "CPUQuotaPerSecUSec"))
+    };
+    assert_eq!(after_reload(), (300, "1s".to_owned()));
+
+    shell("systemctl set-property --runtime own MemoryMax=400M");
+    ctl.pod_when("own", "the edit is seen", |pod| pod.0["status"]["adoption"]["drifted"] == true);
+    eventually("our drop-in has followed", || {
+        fs::read_to_string(ours).unwrap().contains(&(400 * MI).to_string())
+    });
+    assert_eq!(after_reload().0, 400);
+
+    shell("systemctl kill --signal KILL own");
+    let is_stopped = |pod: &PodJson| pod.container()["state"]["waiting"]["reason"] == "Stopped";
+    ctl.pod_when("own", "it has stopped", is_stopped);
+    ctl.ok("resize own --memory 200Mi");
+    ctl.ok("release own --restore");
+    assert!(!std::path::Path::new(ours).exists());
+    assert_eq!(show("own", "MemoryMax"), (100 * MI).to_string());
+    assert_mentions(&ctl.exits(2, "adopt own --unit own"), &["is not running"]);
+}
+
+#[test]
 fn a_resize_policy_restarts_a_unit_and_a_container_through_their_owners() {
     let (ctl, _unit, _container) = (ctl(), service("policy", ""), docker_run("policy-d", "--memory 200m"));
     for (name, owner, pid) in [
@@ -194,6 +227,7 @@ fn a_container_keeps_our_limits_with_either_driver_and_when_it_is_made_again() {
             ["100000 100000", "100", "104857600"]
         };
         assert_eq!(cgroup.limits()[..3], first);
+        shell("docker update --cpus 1 db");
         drop(container);
     }
 }
@@ -225,6 +259,7 @@ fn the_units_reload_restart_log_and_preempt() {
     shell("systemctl reload resizelet");
     fs::write(CONFIG, "allocatable: {cpu: lots}").unwrap();
     shell("! systemctl reload resizelet");
+    assert_mentions(&ctl.exits(1, "doctor"), &["FAIL  config", "lots"]);
     assert_eq!(allocatable(), "3");
 
     fs::write(CONFIG, "allocatable: {cpu: 3}\nscheduler: unix:///run/resizelet-scheduler/scheduler.sock")

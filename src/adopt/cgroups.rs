@@ -30,13 +30,19 @@ impl Running {
         Self { dir, managed }
     }
 
+    pub fn follow(&self) -> Result<(), Error> {
+        let Some(Managed { manager, name }) = &self.managed else { return Ok(()) };
+        manager.follow(name, self.read(File::MemoryMax)?).map_err(Error::Owner)
+    }
+
     /// Has the owner make `change`. It writes all its limits then, so it is also told of those in
     /// which its record differs from the kernel. A lower `memory.max` on record could kill.
     pub fn commit(&self, change: Option<(File, Value)>) -> Result<(), Error> {
         let Some(Managed { manager, name }) = &self.managed else { return Ok(()) };
         let record = manager.look_up(name).map_err(Error::Owner)?;
         let record = record.filter(|record| record.cgroup.as_deref() == Some(self.dir.path()));
-        let record = record.ok_or_else(|| Error::Owner(format!("{name} has just stopped")))?;
+        let record =
+            record.ok_or_else(|| Error::Owner(format!("{name} has just stopped, or has been renamed")))?;
         let mut limits = Vec::from_iter(change);
         for file in [File::CpuMax, File::MemoryMax, File::MemoryHigh] {
             let before_trial =

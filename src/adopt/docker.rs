@@ -87,7 +87,11 @@ impl HostConfig {
                     update["NanoCpus"] = (quota * NANOCPUS_A_QUOTA_MICRO).into()
                 }
                 (File::CpuMax, Some(quota)) => {
-                    (update["CpuQuota"], update["CpuPeriod"]) = (quota.into(), CPU_PERIOD_MICROS.into());
+                    update["CpuQuota"] = quota.into();
+                    // A period can never be unset, and with one Docker refuses `--cpus`.
+                    if self.period() != CPU_PERIOD_MICROS {
+                        update["CpuPeriod"] = CPU_PERIOD_MICROS.into();
+                    }
                 }
                 (File::CpuMax, None) => update["CpuQuota"] = (-1).into(),
                 (File::CpuWeight, Some(weight)) => update["CpuShares"] = scale.shares(weight).into(),

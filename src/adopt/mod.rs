@@ -3,6 +3,7 @@
 
 mod cgroups;
 mod docker;
+mod drop_in;
 mod systemd;
 
 use std::path::{Path, PathBuf};
@@ -37,6 +38,14 @@ trait Manager: Send + Sync {
     fn look_up(&self, name: &str) -> Result<Option<Record>, String>;
     /// Changes the record, and the cgroup if it runs.
     fn set(&self, name: &str, limits: &[(File, Value)]) -> Result<(), String>;
+    /// Learns the memory limit that is in force, whoever set it.
+    fn follow(&self, _name: &str, _memory_limit: Value) -> Result<(), String> {
+        Ok(())
+    }
+    /// Clears up after a release.
+    fn forget(&self, _name: &str, _first: &FileValues) -> Result<(), String> {
+        Ok(())
+    }
     /// Returns once it has stopped.
     fn stop(&self, name: &str, grace: Duration) -> Result<(), String>;
     fn start(&self, name: &str) -> Result<(), String>;
@@ -153,7 +162,7 @@ impl Owners {
         }
     }
 
-    /// While its cgroup lasts, the owner is asked only if `is_changing`: it then learns of any limit
+    /// While its cgroup lasts and holds a process, the owner is asked only if `is_changing`: it then learns of any limit
     /// that an interrupted plan has left in the kernel alone.
     pub fn find(&self, adoption: &Adoption, is_changing: bool) -> Found {
         let managed = self.manager(&adoption.owner).ok();
@@ -161,8 +170,11 @@ impl Owners {
             optional(Dir::open(path).and_then(|dir| Ok((incarnation(&dir)?, dir))))
                 .map_err(|why| why.to_string())
         };
+        let is_in_use = |dir: &Dir| dir.activity().is_ok_and(|activity| activity.populated);
         let search = || match (open(&adoption.path)?, &managed) {
-            (Some(same), _) if adoption.incarnation.as_ref() == Some(&same.0) => Ok(Ok(same)),
+            (Some(same), _) if adoption.incarnation.as_ref() == Some(&same.0) && is_in_use(&same.1) => {
+                Ok(Ok(same))
+            }
             (found, None) => Ok(found.ok_or(None)),
             (_, Some(Managed { manager, name })) => match manager.look_up(name)? {
                 Some(Record { cgroup, limits, .. }) => {
@@ -183,6 +195,7 @@ impl Owners {
                     }
                     dir.mark_adopted(Some(&self.state_dir)).map_err(|why| why.to_string())?;
                     let running = Running::new(dir, managed);
+                    running.follow().map_err(|why| why.to_string())?;
                     if is_changing {
                         running.commit(None).map_err(|why| why.to_string())?;
                     }
@@ -222,6 +235,9 @@ impl Owners {
 
     /// Takes our marks off its cgroup.
     pub fn forget(&self, adoption: &Adoption) -> Result<(), String> {
+        if let Ok(Managed { manager, name }) = self.manager(&adoption.owner) {
+            manager.forget(&name, &adoption.first)?;
+        }
         let Some(dir) = optional(Dir::open(&adoption.path)).map_err(|why| why.to_string())? else {
             return Ok(());
         };

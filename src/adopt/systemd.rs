@@ -1,6 +1,7 @@
 //! systemd as the owner of units, over D-Bus. Limits are runtime properties, which last until a reboot.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -12,8 +13,9 @@ use serde::de::DeserializeOwned;
 use zbus::Connection;
 use zbus::zvariant::{self, DynamicType, OwnedObjectPath, OwnedValue, Type};
 
+use super::drop_in::{self, DropIn};
 use super::{Manager, PATIENCE, Record, in_pages};
-use crate::cgroup::Mount;
+use crate::cgroup::{Cgroup, Dir, Mount};
 use crate::model::{CPU_PERIOD_MICROS, File, FileValues, Value};
 
 const PERIODS_A_SECOND: u64 = 1_000_000 / CPU_PERIOD_MICROS;
@@ -26,7 +28,7 @@ pub struct Systemd {
     connection: Mutex<Option<Connection>>,
 }
 
-fn property(file: File) -> &'static str {
+pub(super) fn property(file: File) -> &'static str {
     match file {
         File::CpuMax => "CPUQuotaPerSecUSec",
         File::CpuWeight => "CPUWeight",
@@ -35,6 +37,14 @@ fn property(file: File) -> &'static str {
         File::MemoryMin => "MemoryMin",
         File::MemoryLow => "MemoryLow",
     }
+}
+
+fn drop_in_of(unit: &str) -> DropIn {
+    DropIn::of(&crate::paths::runtime_units(), unit)
+}
+
+fn is_empty(cgroup: &Path) -> bool {
+    Dir::open(cgroup).and_then(|dir| dir.activity()).is_ok_and(|activity| !activity.populated)
 }
 
 struct Properties(HashMap<String, OwnedValue>);
@@ -138,6 +148,9 @@ impl Manager for Systemd {
             .map(|path| self.mount.path_of(path.as_ref()))
             .transpose()
             .map_err(|why| why.to_string())?;
+        // A unit that has ended can keep an empty cgroup, or get one when a property is set.
+        let has_ended = ["inactive", "failed"].contains(&&*unit.text("ActiveState"));
+        let cgroup = cgroup.filter(|path| !(has_ended && is_empty(path)));
         let is_active = unit.text("ActiveState") == "active";
         let unrestartable = match unit.get("Transient") {
             Some(true) => Some("is transient, so a stop would remove it"),
@@ -153,6 +166,9 @@ impl Manager for Systemd {
     }
 
     fn set(&self, name: &str, limits: &[(File, Value)]) -> Result<(), String> {
+        let drop_ins: Vec<String> =
+            self.properties(name)?.and_then(|unit| unit.get("DropInPaths")).unwrap_or_default();
+        drop_in_of(name).set(limits, drop_ins.iter().any(|path| drop_in::is_rival(path.as_ref())))?;
         let properties: Vec<(&str, zvariant::Value<'_>)> = (limits.iter())
             .map(|&(file, value)| {
                 let scale = if file == File::CpuMax { PERIODS_A_SECOND } else { 1 };
@@ -161,6 +177,14 @@ impl Manager for Systemd {
             .collect();
         let is_runtime = true;
         self.ask_manager("SetUnitProperties", &(name, is_runtime, properties))
+    }
+
+    fn follow(&self, name: &str, memory_limit: Value) -> Result<(), String> {
+        drop_in_of(name).follow(memory_limit)
+    }
+
+    fn forget(&self, name: &str, first: &FileValues) -> Result<(), String> {
+        drop_in_of(name).remove_if_restored(first)
     }
 
     /// The unit's own `TimeoutStopSec` is its grace period.

@@ -71,8 +71,15 @@ fn machine(node: Option<&v1::Node>) -> Vec<(&'static str, Finding)> {
             ("protection", protection(&mount, node)),
         ]),
     }
-    findings.push(("pressure", pressure()));
+    findings.extend([("pressure", pressure()), ("config", config())]);
     findings
+}
+
+fn config() -> Finding {
+    match crate::server::check_config() {
+        Ok(()) => good(format!("nothing is wrong with {}", crate::paths::config().display())),
+        Err(why) => bad(format!("{why}. The daemon does not start with it")),
+    }
 }
 
 fn kernel((major, minor): (u8, u8)) -> Finding {

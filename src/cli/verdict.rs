@@ -32,6 +32,10 @@ pub fn resize(reply: v1::ResizePodResponse, dry_run: bool) -> String {
             "resize Deferred",
             format!("It is queued, and lands by itself when there is room. {}", ways_to_fit(&verdict)),
         ),
+        Outcome::Infeasible if verdict.shortfalls.is_empty() => (
+            "resize Infeasible",
+            format!("The pod keeps what it has. To withdraw the request: resizectl cancel {name}"),
+        ),
         Outcome::Infeasible => {
             ("resize Infeasible", format!("The pod keeps what it has. {}", ways_to_fit(&verdict)))
         }

@@ -21,7 +21,7 @@ pub enum Refusal {
     NotFound(PodKey),
     #[error("{0} {1:?} not found")]
     NoSuch(&'static str, String),
-    #[error("{0} exists already; delete it first, or choose another name")]
+    #[error("{0} exists already; delete or release it first, or choose another name")]
     AlreadyExists(PodKey),
     #[error("{0} has ended, or is being deleted or released, so it cannot be changed")]
     Ended(PodKey),
@@ -77,6 +77,9 @@ impl Node {
             let repeat = origin.request_id.is_some() && existing.request_id == origin.request_id;
             return if repeat { Ok(existing.uid) } else { Err(Refusal::AlreadyExists(key)) };
         }
+        if let Some(adoption) = &origin.adoption {
+            self.refuse_overlap(adoption, &adoption.path, origin.uid)?;
+        }
         self.catalog().resolve_priority(&mut spec).map_err(|why| why.within(&key))?;
         let charged = sizing.requests(&spec);
         let standing = Standing { priority: spec.priority, reservation: None };
@@ -112,7 +115,6 @@ impl Node {
         if policy.adopts.is_some() {
             // Nothing is looked up for a name that is taken, and this one was a moment ago.
             let adoption = origin.adoption.ok_or_else(|| Refusal::Ended(pod.key.clone()))?;
-            self.refuse_overlap(&adoption, &adoption.path, pod.uid)?;
             take_in(&mut pod, adoption, now);
             self.owners_objection(&pod).map_err(Refusal::NoRoom)?;
         }

@@ -62,6 +62,11 @@ enum Command {
     Keeper { folder: PathBuf },
 }
 
+/// Whether a daemon with no flags would take its config.
+pub(crate) fn check_config() -> Result<(), crate::model::Invalid> {
+    config::Config::load(config::Flags::default()).map(drop)
+}
+
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     service_process::run("resizelet", || match arguments.command {

@@ -62,7 +62,8 @@ pub fn command(config: &Config, dry_run: bool) -> Outcome {
     {
         steps.take(format_args!("stop {}", systemd::WORKLOADS_UNIT), || Ok(systemd::stop_workloads_unit()?));
     }
-    if let Some(state_dir) = &state_dir {
+    // It has the first limits, which a second attempt needs.
+    if let Some(state_dir) = state_dir.as_ref().filter(|_| steps.failed == 0) {
         steps.take(format_args!("remove the state and the logs in {}", state_path.display()), || {
             Ok(state_dir.remove()?)
         });
@@ -70,7 +71,7 @@ pub fn command(config: &Config, dry_run: bool) -> Outcome {
     match (steps.taken, steps.failed) {
         (0, 0) => Ok(writeln!(io::stdout(), "There is nothing to reset.")?),
         (_, 0) => Ok(()),
-        (_, failed) => Err(format!("{failed} of the steps failed, and the others were taken").into()),
+        (_, failed) => Err(format!("{failed} of the steps failed. The state in {} is kept, so that this can be run again; to give up, remove it", state_path.display()).into()),
     }
 }
 

@@ -61,5 +61,5 @@ fn another_user_is_kept_out_by_the_socket_and_by_the_daemon() {
     ));
     assert_mentions(&stranger.exits(1, "get pods"), &["permission denied", "sudo"]);
     fs::set_permissions(node.file("socket"), PermissionsExt::from_mode(0o666)).unwrap();
-    assert_mentions(&stranger.exits(1, "run new -- true"), &["user 65534 may not"]);
+    assert_mentions(&stranger.exits(1, "run new -- true"), &["user 65534", "has no role"]);
 }

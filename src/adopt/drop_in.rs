@@ -1,0 +1,131 @@
+//! Keeps our limits through a reload of a unit that has some in a drop-in of its own.
+//!
+//! systemd stores runtime properties as `50-NAME.conf`, which loses to a lasting `set-property` and to the
+//! `override.conf` of `systemctl edit`. A reload would bring back their lower memory limit, and that kills.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::model::{CPU_PERIOD_MICROS, File, FileValues, Value};
+
+/// Drop-ins apply in the order of their names, whatever their folder.
+const NAME: &str = "zzzz-resizelet.conf";
+const HEADER: &str = "# Written by resizelet. At a reload, it wins over this unit's other drop-ins.";
+
+type Settings = BTreeMap<String, String>;
+
+pub struct DropIn {
+    path: PathBuf,
+    section: String,
+}
+
+/// Whether the drop-in at `path` may set a limit, and outrank runtime properties.
+pub fn is_rival(path: &Path) -> bool {
+    let is_of_runtime_properties = path.starts_with("/run")
+        && ["system.control", "user.control", "transient"]
+            .iter()
+            .any(|folder| path.ancestors().any(|above| above.ends_with(folder)));
+    let has_limits = |text: String| text.contains("CPU") || text.contains("Memory");
+    !is_of_runtime_properties && !path.ends_with(NAME) && fs::read_to_string(path).map_or(true, has_limits)
+}
+
+fn setting(file: File, value: Value) -> (String, String) {
+    let key = match file {
+        File::CpuMax => "CPUQuota",
+        other => super::systemd::property(other),
+    };
+    let text = match (file, value.number()) {
+        (File::CpuMax, Some(quota)) => format!("{}%", quota.div_ceil(CPU_PERIOD_MICROS / 100)),
+        (File::CpuMax, None) => String::new(),
+        (_, Some(number)) => number.to_string(),
+        (_, None) => "infinity".to_owned(),
+    };
+    (key.to_owned(), text)
+}
+
+impl DropIn {
+    /// `units` is the manager's folder for runtime units.
+    pub fn of(units: &Path, unit: &str) -> Self {
+        let mut section = unit.rsplit('.').next().unwrap_or_default().to_owned();
+        section.get_mut(..1).into_iter().for_each(str::make_ascii_uppercase);
+        Self { path: units.join(format!("{unit}.d")).join(NAME), section }
+    }
+
+    /// It is made only if `is_needed`, since systemd then asks for a reload until it has had one.
+    pub fn set(&self, limits: &[(File, Value)], is_needed: bool) -> Result<(), String> {
+        let Some(mut settings) = self.read()?.or(is_needed.then(Settings::new)) else { return Ok(()) };
+        settings.extend(limits.iter().map(|&(file, value)| setting(file, value)));
+        let text = settings.iter().fold(format!("{HEADER}\n[{}]\n", self.section), |text, (key, value)| {
+            text + &format!("{key}={value}\n")
+        });
+        // A reload must never see half of it.
+        let draft = self.path.with_extension("new");
+        (self.path.parent().map_or(Ok(()), fs::create_dir_all))
+            .and_then(|()| fs::write(&draft, text))
+            .and_then(|()| fs::rename(&draft, &self.path))
+            .map_err(|cause| format!("cannot write {}: {cause}", self.path.display()))
+    }
+
+    /// If someone else has raised the memory limit, a reload must not bring back ours.
+    pub fn follow(&self, memory_limit: Value) -> Result<(), String> {
+        let (key, _) = setting(File::MemoryMax, memory_limit);
+        match self.read()?.and_then(|settings| settings.get(&key)?.parse().ok()) {
+            Some(ours) if Value::Number(ours) < memory_limit => {
+                self.set(&[(File::MemoryMax, memory_limit)], true)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// It stays if it holds anything but `first`: without it, a reload would still lower the limits.
+    pub fn remove_if_restored(&self, first: &FileValues) -> Result<(), String> {
+        let first = Settings::from(File::ALL.map(|file| setting(file, first[file])));
+        if self.read()?.is_some_and(|ours| ours.iter().all(|(key, value)| first.get(key) == Some(value))) {
+            fs::remove_file(&self.path)
+                .map_err(|cause| format!("cannot remove {}: {cause}", self.path.display()))?;
+            // Fails if others have files there.
+            let _ = self.path.parent().map(fs::remove_dir);
+        }
+        Ok(())
+    }
+
+    fn read(&self) -> Result<Option<Settings>, String> {
+        match fs::read_to_string(&self.path) {
+            Ok(text) => {
+                let pairs = text.lines().filter_map(|line| line.split_once('='));
+                Ok(Some(pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()))
+            }
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(format!("cannot read {}: {cause}", self.path.display())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_made_if_needed_follows_a_rise_and_goes_once_restored() {
+        let units = tempfile::tempdir().unwrap();
+        let drop_in = DropIn::of(units.path(), "a.b.slice");
+        let text = || fs::read_to_string(&drop_in.path).ok().map(|text| text.replace(HEADER, ""));
+        drop_in.set(&[(File::CpuMax, Value::Number(1000))], false).unwrap();
+        drop_in.follow(Value::Max).unwrap();
+        assert_eq!(text(), None);
+
+        drop_in.set(&[(File::MemoryMax, Value::Number(8192))], true).unwrap();
+        drop_in.set(&[(File::CpuMax, Value::Number(151_000))], false).unwrap();
+        drop_in.follow(Value::Number(4096)).unwrap();
+        assert_eq!(text().unwrap(), "\n[Slice]\nCPUQuota=151%\nMemoryMax=8192\n");
+        drop_in.follow(Value::Max).unwrap();
+        drop_in.remove_if_restored(&FileValues::default()).unwrap();
+        assert_eq!(text().unwrap(), "\n[Slice]\nCPUQuota=151%\nMemoryMax=infinity\n");
+
+        drop_in.set(&[(File::CpuMax, Value::Max)], false).unwrap();
+        drop_in.remove_if_restored(&FileValues::default()).unwrap();
+        assert_eq!(fs::read_dir(units.path()).unwrap().count(), 0);
+    }
+}
