@@ -224,6 +224,7 @@ pub fn usage(Usage { memory, cpu, pressure }: Usage) -> v1::Usage {
         cpu_micros: cpu.used_micros,
         cpu_periods: cpu.periods,
         cpu_throttled_periods: cpu.throttled_periods,
+        pod_cpu_throttled_periods: cpu.pod_throttled_periods,
         cpu_throttled_micros: cpu.throttled_micros,
         cpu_pressure: pressure.cpu,
         memory_pressure: pressure.memory,

@@ -142,7 +142,7 @@ impl Dir {
         })
     }
 
-    fn cpu_stat(&self) -> Result<CpuStat, Error> {
+    pub fn cpu_stat(&self) -> Result<CpuStat, Error> {
         self.read_with("cpu.stat", |text| {
             // Without the cpu controller these lines are missing, and nothing is throttled.
             let throttling = |key| Ok::<_, String>(parse::optional_key(text, key)?.unwrap_or(0));
@@ -150,6 +150,7 @@ impl Dir {
                 used_micros: parse::key(text, "usage_usec")?,
                 periods: throttling("nr_periods")?,
                 throttled_periods: throttling("nr_throttled")?,
+                pod_throttled_periods: 0,
                 throttled_micros: throttling("throttled_usec")?,
             })
         })

@@ -191,7 +191,8 @@ fn describe_usage(usage: &v1::Usage) -> (String, String) {
         format!("{total}, of which {pinned} cannot be reclaimed"),
         format!(
             "{seconds:.2} s in all; throttled in {} of {} periods",
-            usage.cpu_throttled_periods, usage.cpu_periods
+            usage.cpu_throttled_periods.max(usage.pod_cpu_throttled_periods).min(usage.cpu_periods),
+            usage.cpu_periods
         ),
     )
 }

@@ -109,8 +109,11 @@ fn load(before: Option<&PodView>, pod: &PodView, span: Duration) -> Load {
             memory: (!now.is_empty()).then(|| total(&now, |usage| usage.memory_bytes)),
         },
         throttled_percent: rise(|usage| usage.cpu_throttled_periods)
+            .max(rise(|usage| usage.pod_cpu_throttled_periods))
             .zip(rise(|usage| usage.cpu_periods))
-            .map(|(throttled, periods)| throttled.saturating_mul(100).checked_div(periods).unwrap_or(0)),
+            .map(|(throttled, periods)| {
+                throttled.saturating_mul(100).checked_div(periods).unwrap_or(0).min(100)
+            }),
         pressure: PerResource {
             cpu: highest(|usage| usage.cpu_pressure),
             memory: highest(|usage| usage.memory_pressure),

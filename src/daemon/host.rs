@@ -144,10 +144,13 @@ impl Host for LinuxHost {
     }
 
     fn usage(&self, pod: &Pod, container: usize) -> Result<Usage, cgroup::Error> {
-        pod.adoption
-            .as_ref()
-            .map_or_else(|| self.open_container(pod, container), |own| Dir::open(&own.path))?
-            .usage()
+        if let Some(adoption) = &pod.adoption {
+            return Dir::open(&adoption.path)?.usage();
+        }
+        let mut usage = self.open_container(pod, container)?.usage()?;
+        usage.cpu.pod_throttled_periods =
+            Dir::open(&pod_path(self.root(), pod))?.cpu_stat()?.throttled_periods;
+        Ok(usage)
     }
 
     fn ensure_cgroups(&self, pod: &Pod) -> Result<PodCgroups, cgroup::Error> {

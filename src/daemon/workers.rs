@@ -144,11 +144,16 @@ impl Shared {
                 self.host.ensure_cgroups(pod).map_err(|error| error.to_string()).and_then(observe),
             );
         };
-        let Found { cgroup, cgroups } = self.host.find_adopted(adoption, pod.in_progress.is_some());
-        Fact::Sighted(
-            pod.uid,
-            Sighting { cgroup, values: cgroups.and_then(|found| found.map(observe).transpose()) },
-        )
+        let look = || {
+            let Found { cgroup, cgroups } = self.host.find_adopted(adoption, pod.in_progress.is_some());
+            Sighting { cgroup, values: cgroups.and_then(|found| found.map(observe).transpose()) }
+        };
+        let first = look();
+        let is_in_use = |cgroups: PodCgroups| cgroups.containers[0].activity().is_ok_and(|it| it.populated);
+        let stopped_meanwhile = first.cgroup.is_some()
+            && first.values.is_err()
+            && !self.host.open_cgroups(pod).is_ok_and(is_in_use);
+        Fact::Sighted(pod.uid, if stopped_meanwhile { look() } else { first })
     }
 
     fn probe(&self, uid: Uid) -> Fact {

@@ -131,6 +131,8 @@ pub struct CpuStat {
     pub used_micros: u64,
     pub periods: u64,
     pub throttled_periods: u64,
+    /// With the same limit at both levels, the kernel may count a throttle at the pod's alone.
+    pub pod_throttled_periods: u64,
     pub throttled_micros: u64,
 }
 

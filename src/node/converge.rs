@@ -26,6 +26,10 @@ impl Node {
             Some(_) => return None,
             None => {}
         }
+        // What is seen of an adopted pod while we stop it is out of date when it arrives.
+        if pod.adoption.is_some() && work.is_stopping() {
+            return None;
+        }
         if work.audit_at.take_if(|at| *at <= now.steady).is_some() && work.actual.is_some() {
             work.job = Some(Job::Preparing);
             return Some(Task::Prepare);

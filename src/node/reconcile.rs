@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::ledger::Save;
 use super::values::{oom_score_adj, pod_values};
-use super::work::Step;
+use super::work::{Job, Step};
 use super::{Node, Now, Plan, TierValues};
 use crate::model::{ContainerState, EventReason, Exit, File, Level, Obstacle, Pod, Resource, Role, Run, Uid};
 
@@ -91,7 +91,8 @@ impl Node {
     fn stop_for_resize(&mut self, uid: Uid, now: Now) -> Vec<Task> {
         let policy = self.policy;
         let Some((pod, work)) = self.pod_and_work(uid) else { return Vec::new() };
-        if !work.may_try(now.steady) || pod.is_restoring() {
+        let is_being_looked_at = pod.adoption.is_some() && matches!(work.job, Some(Job::Preparing));
+        if !work.may_try(now.steady) || pod.is_restoring() || is_being_looked_at {
             return Vec::new();
         }
         // More memory comes only after the trials of those that give it up.
