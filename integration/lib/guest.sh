@@ -86,7 +86,7 @@ guest_accelerator() {
 }
 
 # The kernel has NVMe and ext4 built in, so it boots without an initramfs.
-boot_guest() {
+boot_guest_once() {
   local snapshot=$1
   : >output
   TMPDIR=$guest_work timeout "${guest_minutes:-40}m" qemu-system-x86_64 -accel "$(guest_accelerator)" -cpu max -smp 2 -m 3G \
@@ -107,6 +107,15 @@ boot_guest() {
   tail --follow --lines=+1 --sleep-interval=0.2 --pid="$guest_pid" output &
   wait
   guest_pid=
+}
+
+# The kernel patches its own code as it boots, which can make an emulated CPU panic. The job has not begun by then.
+boot_guest() {
+  for _ in 1 2 3; do
+    boot_guest_once "$1"
+    if [[ -s output ]] || ! grep -q 'Kernel panic' console; then return 0; fi
+    step "The guest's kernel panicked before the job began"
+  done
 }
 
 run_job() {
