@@ -170,7 +170,7 @@ impl Owners {
             optional(Dir::open(path).and_then(|dir| Ok((incarnation(&dir)?, dir))))
                 .map_err(|why| why.to_string())
         };
-        let is_in_use = |dir: &Dir| dir.activity().is_ok_and(|activity| activity.populated);
+        let is_in_use = |dir: &Dir| dir.is_populated().unwrap_or(false);
         let search = || match (open(&adoption.path)?, &managed) {
             (Some(same), _) if adoption.incarnation.as_ref() == Some(&same.0) && is_in_use(&same.1) => {
                 Ok(Ok(same))

@@ -15,7 +15,7 @@ use zbus::zvariant::{self, DynamicType, OwnedObjectPath, OwnedValue, Type};
 
 use super::drop_in::{self, DropIn};
 use super::{Manager, PATIENCE, Record, in_pages};
-use crate::cgroup::{Cgroup, Dir, Mount};
+use crate::cgroup::{Dir, Mount};
 use crate::model::{CPU_PERIOD_MICROS, File, FileValues, Value};
 
 const PERIODS_A_SECOND: u64 = 1_000_000 / CPU_PERIOD_MICROS;
@@ -44,7 +44,7 @@ fn drop_in_of(unit: &str) -> DropIn {
 }
 
 fn is_empty(cgroup: &Path) -> bool {
-    Dir::open(cgroup).and_then(|dir| dir.activity()).is_ok_and(|activity| !activity.populated)
+    Dir::open(cgroup).and_then(|dir| dir.is_populated()).is_ok_and(|populated| !populated)
 }
 
 struct Properties(HashMap<String, OwnedValue>);
