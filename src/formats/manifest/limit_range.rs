@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::field::Mapping;
-use super::metadata::{metadata, namespace_of};
+use super::metadata::{NamespacedObject, namespaced_object};
 use super::pod::is_other_resource;
 use super::{Field, without_empty};
 use crate::model::{Bounds, Invalid, LimitRange, PerResource, Resource};
@@ -15,12 +15,7 @@ pub fn read(
     namespace: Option<&str>,
     ignored: &mut Vec<String>,
 ) -> Result<LimitRange, Invalid> {
-    let top = object.mapping(&["apiVersion", "kind", "metadata", "spec", "status"])?;
-    top.require("apiVersion")?.require_text("v1")?;
-    let metadata = metadata(&top, &["namespace"], ignored)?;
-    let namespace = namespace_of(&metadata, namespace)?;
-    let name = metadata.require("name")?.text()?;
-    let spec = top.require("spec")?;
+    let NamespacedObject { namespace, name, spec } = namespaced_object(object, namespace, ignored)?;
     let mut range = LimitRange { namespace, name, ..LimitRange::default() };
     let mut seen = Vec::new();
     for item in spec.mapping(&["limits"])?.require("limits")?.items()? {

@@ -1,6 +1,6 @@
 //! Reads the `metadata` that every kind of object has.
 
-use super::field::Mapping;
+use super::field::{Field, Mapping};
 use crate::model::{Invalid, namespace_or_default};
 
 /// A server adds all of these except `name`. They are accepted without a warning, so that the output of
@@ -41,4 +41,26 @@ pub fn namespace_of(metadata: &Mapping<'_>, flag: Option<&str>) -> Result<String
         return Err(field.error(format_args!("it says {namespace:?}, and -n says {flag:?}")));
     }
     Ok(namespace_or_default(&namespace).to_owned())
+}
+
+/// The parts that a LimitRange and a ResourceQuota have in common.
+pub struct NamespacedObject<'a> {
+    pub namespace: String,
+    pub name: String,
+    pub spec: Field<'a>,
+}
+
+pub fn namespaced_object<'a>(
+    object: &Field<'a>,
+    namespace_flag: Option<&str>,
+    ignored: &mut Vec<String>,
+) -> Result<NamespacedObject<'a>, Invalid> {
+    let top = object.mapping(&["apiVersion", "kind", "metadata", "spec", "status"])?;
+    top.require("apiVersion")?.require_text("v1")?;
+    let metadata = metadata(&top, &["namespace"], ignored)?;
+    Ok(NamespacedObject {
+        namespace: namespace_of(&metadata, namespace_flag)?,
+        name: metadata.require("name")?.text()?,
+        spec: top.require("spec")?,
+    })
 }

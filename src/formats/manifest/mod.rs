@@ -32,6 +32,7 @@ pub use files::{files_in, read_all, read_file, read_policy};
 pub use node::node_to_json;
 pub use patch::Patch;
 pub use quota::quota_to_json;
+pub use resources::ResourceRequirements;
 pub use write::{pod_to_json, without_empty};
 pub use yaml::{Yaml, documents, to_yaml};
 

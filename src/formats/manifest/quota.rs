@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::metadata::{metadata, namespace_of};
+use super::metadata::{NamespacedObject, namespaced_object};
 use super::pod::is_other_resource;
 use super::{Field, without_empty};
 use crate::model::{Dimension, Invalid, PerDimension, Quota, QuotaUse};
@@ -25,12 +25,7 @@ pub fn read(
     namespace: Option<&str>,
     ignored: &mut Vec<String>,
 ) -> Result<Quota, Invalid> {
-    let top = object.mapping(&["apiVersion", "kind", "metadata", "spec", "status"])?;
-    top.require("apiVersion")?.require_text("v1")?;
-    let metadata = metadata(&top, &["namespace"], ignored)?;
-    let namespace = namespace_of(&metadata, namespace)?;
-    let name = metadata.require("name")?.text()?;
-    let spec = top.require("spec")?;
+    let NamespacedObject { namespace, name, spec } = namespaced_object(object, namespace, ignored)?;
     let fields = spec.mapping(&["hard", "scopes", "scopeSelector"])?;
     if let Some(scope) = fields.get("scopes").or(fields.get("scopeSelector")) {
         return Err(

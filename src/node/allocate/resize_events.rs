@@ -1,11 +1,10 @@
 //! The events about a resize. Each is a short prefix and JSON, as the kubelet writes it, so that a
 //! program that parses the kubelet's events can parse these.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
-use crate::model::{
-    AdmissionFailure, EventReason, Obstacle, Pod, PodSpec, Quantity, Resource, Resources, Sizing,
-};
+use crate::formats::manifest::ResourceRequirements;
+use crate::model::{AdmissionFailure, EventReason, Obstacle, Pod, PodSpec, Resource, Sizing};
 use crate::node::now::Now;
 use crate::node::state::State;
 
@@ -56,24 +55,6 @@ struct ContainerSummary<'a> {
     resources: ResourceRequirements,
 }
 
-#[derive(Serialize)]
-struct ResourceRequirements {
-    #[serde(skip_serializing_if = "ResourceList::is_empty")]
-    limits: ResourceList,
-    #[serde(skip_serializing_if = "ResourceList::is_empty")]
-    requests: ResourceList,
-}
-
-#[derive(Serialize)]
-struct ResourceList {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    cpu: Option<QuantityText>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    memory: Option<QuantityText>,
-}
-
-struct QuantityText(Quantity);
-
 impl<'a> Summary<'a> {
     fn new(spec: &'a PodSpec, sizing: &'a Sizing, generation: u64, error: Option<String>) -> Self {
         let list = |init| {
@@ -89,28 +70,6 @@ impl<'a> Summary<'a> {
     fn message(&self, what: &str) -> String {
         // Only a map with keys that are not strings could fail, and there is none.
         ["Pod resize ", what, ": ", &serde_json::to_string(self).unwrap_or_default()].concat()
-    }
-}
-
-impl From<&Resources> for ResourceRequirements {
-    fn from(resources: &Resources) -> Self {
-        let [limits, requests] = [resources.limits, resources.requests].map(|amounts| ResourceList {
-            cpu: amounts.cpu.map(|amount| QuantityText(Resource::Cpu.quantity(amount))),
-            memory: amounts.memory.map(|amount| QuantityText(Resource::Memory.quantity(amount))),
-        });
-        Self { limits, requests }
-    }
-}
-
-impl ResourceList {
-    fn is_empty(&self) -> bool {
-        self.cpu.is_none() && self.memory.is_none()
-    }
-}
-
-impl Serialize for QuantityText {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&self.0)
     }
 }
 
