@@ -3,16 +3,15 @@
 use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use jiff::Timestamp;
-
+use crate::daemon::event_loop::now;
 use crate::daemon::store::{Batch, Store};
 use crate::model::{
     Amounts, Change, ContainerSpec, Credentials, NodePolicy, Outcome, PerResource, PodDefinition, PodKey,
     PodSpec, PodValues, ResourceChanges, Resources, Sizing, SizingChange, Uid,
 };
-use crate::node::{Action, CreateOptions, Fact, Node, Now, PlanEnd, PlanReport, Stored, Task};
+use crate::node::{Action, CreateOptions, Fact, Node, PlanEnd, PlanReport, PodFact, Stored, Task};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -21,10 +20,6 @@ pub struct BenchNode {
     node: Node,
     store: Option<Store>,
     keys: Vec<PodKey>,
-}
-
-fn now() -> Now {
-    Now { wall: Timestamp::now(), steady: Instant::now() }
 }
 
 fn policy(pods: usize) -> NodePolicy {
@@ -105,8 +100,8 @@ impl BenchNode {
             if actions.is_empty() {
                 return Ok(());
             }
-            for action in actions {
-                self.node.handle(succeed(action)?, now());
+            for Action { pod, task } in actions {
+                self.node.handle(Fact::Pod(pod.uid, succeed(task)?), now());
             }
         }
     }
@@ -139,16 +134,16 @@ fn definition(key: PodKey) -> PodDefinition {
     }
 }
 
-fn succeed(Action { pod, task }: Action) -> Result<Fact> {
+fn succeed(task: Task) -> Result<PodFact> {
     match task {
-        Task::Prepare => Ok(Fact::Prepared(
-            pod.uid,
-            Ok(PodValues { containers: vec![Default::default()], ..Default::default() }),
-        )),
+        Task::Prepare => Ok(PodFact::Prepared(Ok(PodValues {
+            containers: vec![Default::default()],
+            ..Default::default()
+        }))),
         Task::Apply(plan) => {
             let mut actual = plan.from;
             plan.writes.iter().for_each(|write| actual[write.level][write.file] = write.to);
-            Ok(Fact::Applied(pod.uid, PlanReport { actual, end: PlanEnd::Done }))
+            Ok(PodFact::Applied(PlanReport { actual, end: PlanEnd::Done }))
         }
         other => Err(format!("{other:?} is not expected here").into()),
     }

@@ -8,12 +8,12 @@ use super::actuate::{self, Execution, PodCgroups};
 use super::cgroup::optional;
 use super::workload::{Found, Prepared, Workload};
 use crate::model::{Obstacle, Pod, PodValues, Uid};
-use crate::node::{Fact, Observation, Plan, PlanEnd, PlanReport, Task};
+use crate::node::{Observation, Plan, PlanEnd, PlanReport, PodFact, Task};
 
 pub enum TaskOutcome {
     /// The task is done, and the node must be told this.
-    Fact(Fact),
-    /// The caller must step the plan to its end, and report `Fact::Progressed` and `Fact::Applied`.
+    Fact(PodFact),
+    /// The caller must step the plan to its end, and report `PodFact::Progressed` and `PodFact::Applied`.
     Plan(Box<Execution>),
     /// The task has no result, or the keeper reports it later.
     Nothing,
@@ -50,14 +50,14 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
     let workload = host.workload(pod);
     let fact = match task {
         Task::Prepare => match prepare(&*workload, open, uid) {
-            Fact::Prepared(_, Err(_)) if host.is_root_gone() => return TaskOutcome::RootGone,
+            PodFact::Prepared(Err(_)) if host.is_root_gone() => return TaskOutcome::RootGone,
             fact => Some(fact),
         },
         Task::Apply(plan) => return begin_plan(host, open, pod, *plan),
         Task::CancelPlan => None,
         Task::ReadMemoryUsage => {
             let usage = open.get(uid).and_then(|all| all.try_map(|cgroup| cgroup.memory_usage()).ok());
-            Some(Fact::MemoryUsageRead(uid, usage))
+            Some(PodFact::MemoryUsageRead(usage))
         }
         Task::Start { container, oom_score_adj } => {
             // The last exit may have come from a stop of the whole unit, which a restart would undo.
@@ -68,11 +68,9 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
         }
         // An adopted pod has one container, and its owner chooses the OOM score.
         Task::StartByOwner => workload.start(0, 0),
-        Task::Stop { container, grace } => {
-            Some(Fact::Stopped(uid, container, workload.stop(container, grace)))
-        }
+        Task::Stop { container, grace } => Some(PodFact::Stopped(container, workload.stop(container, grace))),
         Task::ProbeReadiness { container, run } => pod.readiness_probe(container).map(|probe| {
-            Fact::ReadinessProbed(uid, container, run, host.processes().probe(pod, container, probe))
+            PodFact::ReadinessProbed(container, run, host.processes().probe(pod, container, probe))
         }),
         Task::RestoreCpuLimit(values) => {
             let written = workload.open_cgroups().and_then(|all| actuate::write_cpu_limits(&all, &values));
@@ -83,29 +81,29 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
         }
         Task::CallHook(call) => pod.spec.containers[call.container].hook.as_ref().map(|hook| {
             let result = host.processes().call_hook(pod, hook, &call);
-            Fact::HookCalled(uid, call, result)
+            PodFact::HookCalled(call, result)
         }),
         Task::TearDown { discard } => {
             open.lock().remove(&uid);
-            Some(Fact::TornDown(uid, workload.tear_down(discard)))
+            Some(PodFact::TornDown(workload.tear_down(discard)))
         }
     };
     fact.map_or(TaskOutcome::Nothing, TaskOutcome::Fact)
 }
 
 /// The work of `Task::Prepare`.
-pub fn prepare(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> Fact {
+pub fn prepare(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFact {
     let fact = prepare_once(workload, open, uid);
     // A workload that stops while its files are read is no failure. A second attempt finds it stopped.
     let failed_while_running =
-        matches!(&fact, Fact::Observed(_, Observation { cgroup: Some(_), values: Err(_) }));
+        matches!(&fact, PodFact::Observed(Observation { cgroup: Some(_), values: Err(_) }));
     if failed_while_running && !is_running(workload) { prepare_once(workload, open, uid) } else { fact }
 }
 
-fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> Fact {
+fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFact {
     match workload.prepare() {
         Prepared::Created(cgroups) => {
-            Fact::Prepared(uid, cgroups.and_then(|cgroups| open.read_and_keep(uid, cgroups)))
+            PodFact::Prepared(cgroups.and_then(|cgroups| open.read_and_keep(uid, cgroups)))
         }
         Prepared::Found(Found { cgroup, cgroups }) => {
             let values = match cgroups {
@@ -113,7 +111,7 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> Fact {
                 Ok(None) => Ok(None),
                 Err(why) => Err(why),
             };
-            Fact::Observed(uid, Observation { cgroup, values })
+            PodFact::Observed(Observation { cgroup, values })
         }
     }
 }
@@ -130,7 +128,7 @@ fn begin_plan(host: &dyn Host, open: &OpenCgroups, pod: &Pod, plan: Plan) -> Tas
         Ok(cgroups) => TaskOutcome::Plan(Box::new(Execution::new(plan, Arc::clone(&pod.spec), cgroups))),
         Err(why) => {
             let report = PlanReport { actual: plan.from, end: PlanEnd::Blocked(Obstacle::Failed(why)) };
-            TaskOutcome::Fact(Fact::Applied(pod.uid, report))
+            TaskOutcome::Fact(PodFact::Applied(report))
         }
     }
 }

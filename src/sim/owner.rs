@@ -16,7 +16,7 @@ use crate::host::cgroup::{Cgroup, Error};
 use crate::host::workload::{Found, NewPodError, Prepared, Workload};
 use crate::model::fixtures::definition;
 use crate::model::{Adoption, File, FileValues, Invalid, Owner, Pod, PodDefinition, Uid, Usage, Value};
-use crate::node::Fact;
+use crate::node::PodFact;
 
 #[derive(Clone)]
 pub struct FakeOwner {
@@ -302,8 +302,8 @@ impl Workload for AdoptedUnit<'_> {
         Ok(Usage { memory: self.open_cgroups()?.containers[container].memory_usage()?, ..Usage::default() })
     }
 
-    fn start(&self, _: usize, _: i32) -> Option<Fact> {
-        Some(Fact::StartedByOwner(self.pod.uid, self.start_unit()))
+    fn start(&self, _: usize, _: i32) -> Option<PodFact> {
+        Some(PodFact::StartedByOwner(self.start_unit()))
     }
 
     fn stop(&self, _: usize, _: Duration) -> Result<(), String> {

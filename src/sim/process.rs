@@ -10,7 +10,7 @@ use crate::host::cgroup::Error;
 use crate::host::runtime::Report;
 use crate::host::workload::{Prepared, Workload};
 use crate::model::{Exit, ExitReason, Pod, ProcessId, Run, Usage};
-use crate::node::Fact;
+use crate::node::PodFact;
 
 pub const TERMINATED: i32 = 143;
 pub const OOM_KILLED: i32 = 137;
@@ -72,13 +72,13 @@ impl Workload for FakeProcess<'_> {
         Ok(Usage { memory: self.open_cgroups()?.containers[container].memory_usage()?, ..Usage::default() })
     }
 
-    fn start(&self, container: usize, oom_score_adj: i32) -> Option<Fact> {
+    fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact> {
         let (pod, name) = (self.pod, cgroup_name(self.pod, container));
         let has_cgroup = self.has_cgroup(&name);
         let mut state = self.host.state();
         let number = pod.status.containers[container].runs + 1;
         if let Some(known) = state.runs.get(&(pod.uid, container)).filter(|known| known.number >= number) {
-            return Some(Fact::Run(Box::new(known.clone())));
+            return Some(PodFact::Run(Box::new(known.clone())));
         }
         state.history.push(format!("start {name}"));
         let mut run = Run {
@@ -99,7 +99,7 @@ impl Workload for FakeProcess<'_> {
             run.exit = Some(Exit::not_started("no such command".into(), state.now()));
         }
         state.runs.insert((pod.uid, container), run.clone());
-        Some(Fact::Run(Box::new(run)))
+        Some(PodFact::Run(Box::new(run)))
     }
 
     fn stop(&self, container: usize, _: Duration) -> Result<(), String> {

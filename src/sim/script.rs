@@ -11,7 +11,9 @@ use crate::model::fixtures::{change, key};
 use crate::model::{
     Author, Credentials, EventReason, File, NodePolicy, Outcome, Pod, PodDefinition, Uid, Value,
 };
-use crate::node::{CreateOptions, Fact, Node, Now, Preconditions, Refusal, RequestOptions, ResizeOptions};
+use crate::node::{
+    CreateOptions, Fact, Node, Now, PodFact, Preconditions, Refusal, RequestOptions, ResizeOptions,
+};
 
 pub fn controller() -> RequestOptions {
     let author = Author::new("user 0".into(), "robot".into(), "it must".into()).unwrap();
@@ -141,7 +143,7 @@ impl Sim {
     /// Someone else writes to a file, and the node hears that something was written.
     pub fn edit_externally(&mut self, cgroup: &str, file: File, value: Value) {
         self.kernel.state().set(cgroup, file, value);
-        self.facts.push_back(Fact::Edited(self.pod(cgroup.split('/').next().unwrap()).uid));
+        self.facts.push_back(Fact::Pod(self.pod(cgroup.split('/').next().unwrap()).uid, PodFact::Edited));
     }
 
     pub fn pod(&self, name: &str) -> Arc<Pod> {

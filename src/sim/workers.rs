@@ -8,7 +8,7 @@ use super::process::FakeProcess;
 use crate::host::actuate::{Execution, Step};
 use crate::host::tasks::{self, TaskOutcome};
 use crate::model::Pod;
-use crate::node::{Action, Fact, Task};
+use crate::node::{Action, Fact, PodFact, Task};
 
 pub struct Job {
     pub pod: Arc<Pod>,
@@ -59,7 +59,7 @@ impl Sim {
                 self.empty_inbox();
                 match outcome {
                     TaskOutcome::Plan(execution) => execution,
-                    TaskOutcome::Fact(fact) => return self.facts.push_back(fact),
+                    TaskOutcome::Fact(fact) => return self.facts.push_back(Fact::Pod(job.pod.uid, fact)),
                     TaskOutcome::Nothing => return,
                     TaskOutcome::RootGone => unreachable!("the fake root is never removed"),
                 }
@@ -67,8 +67,12 @@ impl Sim {
         };
         match execution.step(self.now.steady, job.cancelled) {
             Step::Pause(pause) => job.due = self.now.steady + pause,
-            Step::Progress(progress) => self.facts.push_back(Fact::Progressed(job.pod.uid, progress)),
-            Step::Finished(report) => return self.facts.push_back(Fact::Applied(job.pod.uid, report)),
+            Step::Progress(progress) => {
+                self.facts.push_back(Fact::Pod(job.pod.uid, PodFact::Progressed(progress)))
+            }
+            Step::Finished(report) => {
+                return self.facts.push_back(Fact::Pod(job.pod.uid, PodFact::Applied(report)));
+            }
         }
         job.work = Work::Plan(execution);
         self.jobs.insert(index, job);

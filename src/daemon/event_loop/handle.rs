@@ -12,7 +12,9 @@ use super::waiters::Goal;
 use super::{Answer, Error, Io, Message, SchedulerFeed, Watched};
 use crate::host::runtime::Report;
 use crate::model::{NodePolicy, Pod, PodDefinition, PodKey, SchedulerMessage, SizingChange, Uid};
-use crate::node::{CreateOptions, Fact, Node, Now, Preconditions, Refusal, RequestOptions, ResizeOptions};
+use crate::node::{
+    CreateOptions, Fact, Node, Now, PodFact, Preconditions, Refusal, RequestOptions, ResizeOptions,
+};
 
 /// Sends requests to the event loop. A change is still made if its caller stops waiting.
 #[derive(Clone)]
@@ -213,12 +215,12 @@ impl Handle {
     pub fn notify_keeper_report(&self, report: Report) {
         self.send(Message::Fact(match report {
             Report::AllRuns(runs) => Fact::AllRuns(runs),
-            Report::Run(run) => Fact::Run(run),
+            Report::Run(run) => Fact::Pod(run.pod, PodFact::Run(run)),
         }));
     }
 
     pub fn notify_edited(&self, pod: Uid) {
-        self.send(Message::Fact(Fact::Edited(pod)));
+        self.send(Message::Fact(Fact::Pod(pod, PodFact::Edited)));
     }
 
     /// The policy is in force for any request that is sent later.
@@ -238,9 +240,7 @@ impl Handle {
     ) -> Result<Answer, Error> {
         let request: Request<Result<Goal, Refusal>> = Box::new(|node, io| {
             let first_event = node.event_sequence();
-            let mut goal = request(node, io, io.now())?;
-            goal.first_event = Some(first_event);
-            Ok(goal)
+            Ok(request(node, io, io.now())?.with_notes_from(first_event))
         });
         match mode {
             Mode::ForReal => self.call(|reply| Message::Change(Change::Pod { request, reply })).await?,

@@ -31,7 +31,7 @@ pub struct Goal {
     /// Each container's count of runs at the time of a resize.
     runs: Vec<u32>,
     /// The first event that can become a note. With `None` the answer has no notes.
-    pub first_event: Option<u64>,
+    first_event: Option<u64>,
 }
 
 enum Until {
@@ -85,6 +85,11 @@ impl Goal {
             runs: before.status.containers.iter().map(|status| status.runs).collect(),
             first_event: None,
         }
+    }
+
+    /// Events from this sequence number on can become notes in the answer.
+    pub fn with_notes_from(self, first_event: u64) -> Self {
+        Self { first_event: Some(first_event), ..self }
     }
 
     /// Returns `None` while there is more to wait for.

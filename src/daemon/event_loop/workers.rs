@@ -9,7 +9,7 @@ use super::{Host, Message};
 use crate::host::actuate;
 use crate::host::tasks::{self, OpenCgroups, TaskOutcome};
 use crate::model::{Pod, Uid};
-use crate::node::{Action, Fact, Task, TierValues};
+use crate::node::{Action, Fact, PodFact, Task, TierValues};
 
 pub struct Workers {
     shared: Arc<Shared>,
@@ -41,7 +41,7 @@ impl Workers {
     }
 
     pub fn prepare_now(&self, pod: &Pod) -> Fact {
-        tasks::prepare(&*self.host().workload(pod), &self.shared.open, pod.uid)
+        Fact::Pod(pod.uid, tasks::prepare(&*self.host().workload(pod), &self.shared.open, pod.uid))
     }
 
     pub fn dispatch(&mut self, actions: Vec<Action>, tiers: Option<TierValues>) {
@@ -101,12 +101,13 @@ impl Workers {
 
 impl Shared {
     fn execute(&self, pod: &Pod, task: Task, cancelled: &AtomicBool) {
+        let report = |fact| self.send(Message::Fact(Fact::Pod(pod.uid, fact)));
         match tasks::execute(&*self.host, &self.open, pod, task) {
-            TaskOutcome::Fact(fact) => self.send(Message::Fact(fact)),
+            TaskOutcome::Fact(fact) => report(fact),
             TaskOutcome::Plan(execution) => {
-                let on_progress = |progress| self.send(Message::Fact(Fact::Progressed(pod.uid, progress)));
-                let report = actuate::run(*execution, cancelled, on_progress);
-                self.send(Message::Fact(Fact::Applied(pod.uid, report)));
+                let on_progress = |progress| report(PodFact::Progressed(progress));
+                let plan_report = actuate::run(*execution, cancelled, on_progress);
+                report(PodFact::Applied(plan_report));
             }
             TaskOutcome::Nothing => {}
             TaskOutcome::RootGone => self.send(Message::RootGone),

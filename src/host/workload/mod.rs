@@ -22,7 +22,7 @@ use crate::model::{
     ADOPT_ANNOTATION, Annotations, Credentials, Invalid, Level, Owner, Pod, PodDefinition, PodSpec, Usage,
     reject,
 };
-use crate::node::Fact;
+use crate::node::PodFact;
 
 pub use adopted::{Adopted, AdoptedKind, OwnerContext, Owners};
 
@@ -39,7 +39,7 @@ pub trait Workload {
     fn open_cgroups(&self) -> Result<PodCgroups, cgroup::Error>;
     fn usage(&self, container: usize) -> Result<Usage, cgroup::Error>;
     /// Starts the container's next run. Returns the result, or `None` if the keeper reports it later.
-    fn start(&self, container: usize, oom_score_adj: i32) -> Option<Fact>;
+    fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact>;
     /// Returns once the container has stopped. It is no error if it had stopped already.
     fn stop(&self, container: usize, grace: Duration) -> Result<(), String>;
     /// Cleans up after a pod that has ended. With `discard` the pod is being deleted, so its logs go too.

@@ -7,7 +7,7 @@ use crate::host::actuate::PodCgroups;
 use crate::host::cgroup::{self, Cgroup, Dir, container_path, optional, pod_path};
 use crate::host::runtime::{self, Launch};
 use crate::model::{Credentials, Invalid, Level, Pod, PodDefinition, Role, Usage};
-use crate::node::Fact;
+use crate::node::PodFact;
 
 pub static KIND: StartedKind =
     StartedKind { matches: |_| true, check, workload: |runtime, pod| Box::new(Process { runtime, pod }) };
@@ -75,7 +75,7 @@ impl Workload for Process<'_> {
         Ok(usage)
     }
 
-    fn start(&self, container: usize, oom_score_adj: i32) -> Option<Fact> {
+    fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact> {
         let cgroup = container_path(self.runtime.root.path(), self.pod, container);
         self.runtime.keeper.start(Launch::next(self.pod, container, cgroup, oom_score_adj));
         None

@@ -4,52 +4,36 @@ use std::path::PathBuf;
 
 use crate::model::{HookCall, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues, Run, Uid};
 
-/// An error is text here, because the node only shows it and tries again. A `usize` is the index of
-/// a container.
 #[derive(Debug)]
 pub enum Fact {
-    Prepared(Uid, Result<PodValues, String>),
-    /// This takes the place of `Prepared` for a workload with an owner.
-    Observed(Uid, Observation),
-    StartedByOwner(Uid, Result<(), String>),
-    Progressed(Uid, PlanProgress),
-    Applied(Uid, PlanReport),
-    /// Someone, perhaps resizelet itself, has written to the pod's cgroups or removed one.
-    Edited(Uid),
-    /// The usage is `None` if it could not be read.
-    MemoryUsageRead(Uid, Option<PerLevel<MemoryUsage>>),
-    /// A run has begun or ended. Reporting it twice is harmless.
-    Run(Box<Run>),
+    Pod(Uid, PodFact),
     /// The keeper reports every container's latest run on each new connection.
     AllRuns(Vec<Run>),
-    Stopped(Uid, usize, Result<(), String>),
-    /// The `u32` is the number of the run that was probed.
-    ReadinessProbed(Uid, usize, u32, Result<(), String>),
-    HookCalled(Uid, Box<HookCall>, Result<(), String>),
-    TornDown(Uid, Result<(), String>),
     /// The config was reloaded.
     Policy(Box<NodePolicy>),
 }
 
-impl Fact {
-    /// Returns `None` for a fact about the whole node.
-    pub(super) fn pod(&self) -> Option<Uid> {
-        match self {
-            Self::Prepared(uid, _)
-            | Self::Observed(uid, _)
-            | Self::StartedByOwner(uid, _)
-            | Self::Progressed(uid, _)
-            | Self::Applied(uid, _)
-            | Self::Edited(uid)
-            | Self::MemoryUsageRead(uid, _)
-            | Self::Stopped(uid, ..)
-            | Self::ReadinessProbed(uid, ..)
-            | Self::HookCalled(uid, ..)
-            | Self::TornDown(uid, _) => Some(*uid),
-            Self::Run(run) => Some(run.pod),
-            Self::AllRuns(_) | Self::Policy(_) => None,
-        }
-    }
+/// An error is text here, because the node only shows it and tries again. A `usize` is the index of
+/// a container.
+#[derive(Debug)]
+pub enum PodFact {
+    Prepared(Result<PodValues, String>),
+    /// This takes the place of `Prepared` for a workload with an owner.
+    Observed(Observation),
+    StartedByOwner(Result<(), String>),
+    Progressed(PlanProgress),
+    Applied(PlanReport),
+    /// Someone, perhaps resizelet itself, has written to the pod's cgroups or removed one.
+    Edited,
+    /// The usage is `None` if it could not be read.
+    MemoryUsageRead(Option<PerLevel<MemoryUsage>>),
+    /// A run has begun or ended. Reporting it twice is harmless.
+    Run(Box<Run>),
+    Stopped(usize, Result<(), String>),
+    /// The `u32` is the number of the run that was probed.
+    ReadinessProbed(usize, u32, Result<(), String>),
+    HookCalled(Box<HookCall>, Result<(), String>),
+    TornDown(Result<(), String>),
 }
 
 /// What was found under the name of an adopted workload.

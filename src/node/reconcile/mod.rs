@@ -33,7 +33,7 @@ use crate::model::{HookPhase, NodePolicy, Pod, Run, Uid};
 use work::Work;
 
 pub use converge::Preview;
-pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport};
+pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact};
 pub use plan::{Plan, TrialOptions, Write, ordered_writes};
 pub use runs::rerun_init_containers_after_reboot;
 pub use task::{Action, Task};
@@ -64,9 +64,9 @@ impl Reconciler {
         match fact {
             Fact::Policy(policy) => self.handle_policy(state, *policy, now),
             Fact::AllRuns(runs) => self.handle_all_runs(state, &runs, now),
-            fact => {
+            Fact::Pod(uid, fact) => {
                 // A fact about a pod that is gone changes nothing.
-                if let Some((pod, work)) = fact.pod().and_then(|uid| self.pod_and_work(state, uid)) {
+                if let Some((pod, work)) = self.pod_and_work(state, uid) {
                     handle_pod_fact(state, work, &pod, fact, now);
                 }
             }
@@ -155,28 +155,28 @@ fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) ->
     tasks
 }
 
-fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: Fact, now: Now) {
-    // `Edited` comes for every write to a cgroup, and the keeper may report a run twice. Neither need change anything.
-    if !matches!(fact, Fact::Edited(_) | Fact::Run(_)) {
+fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact, now: Now) {
+    // `Edited` comes for every write to a cgroup, and the keeper may report a run twice. So these two
+    // do not queue the pod by themselves.
+    if !matches!(fact, PodFact::Edited | PodFact::Run(_)) {
         state.schedule().enqueue(pod.uid);
     }
     match fact {
-        Fact::Prepared(_, values) => progress::handle_prepared(state, work, pod, values, now),
-        Fact::Observed(_, observation) => adopted::handle_observed(state, work, pod, observation, now),
-        Fact::Edited(_) => work.files.handle_edited(state, pod.uid, now),
-        Fact::Progressed(_, progress) => progress::handle_progressed(state, work, pod, progress, now),
-        Fact::Applied(_, report) => progress::handle_applied(state, work, pod.uid, report, now),
-        Fact::MemoryUsageRead(_, usage) => {
+        PodFact::Prepared(values) => progress::handle_prepared(state, work, pod, values, now),
+        PodFact::Observed(observation) => adopted::handle_observed(state, work, pod, observation, now),
+        PodFact::Edited => work.files.handle_edited(state, pod.uid, now),
+        PodFact::Progressed(progress) => progress::handle_progressed(state, work, pod, progress, now),
+        PodFact::Applied(report) => progress::handle_applied(state, work, pod.uid, report, now),
+        PodFact::MemoryUsageRead(usage) => {
             work.stalls.handle_usage(state, pod, work.files.values(), usage, now);
         }
-        Fact::Run(run) => runs::handle_run(state, work, pod, &run, now),
-        Fact::StartedByOwner(_, result) => start::handle_started_by_owner(state, work, pod, result, now),
-        Fact::Stopped(_, container, result) => stop::handle_stopped(state, work, pod, container, result, now),
-        Fact::ReadinessProbed(_, container, run, result) => {
+        PodFact::Run(run) => runs::handle_run(state, work, pod, &run, now),
+        PodFact::StartedByOwner(result) => start::handle_started_by_owner(state, work, pod, result, now),
+        PodFact::Stopped(container, result) => stop::handle_stopped(state, work, pod, container, result, now),
+        PodFact::ReadinessProbed(container, run, result) => {
             work.readiness.handle_result(state, pod, container, run, result, now);
         }
-        Fact::HookCalled(_, call, result) => work.hooks.handle_result(state, pod, &call, result, now),
-        Fact::TornDown(_, result) => ending::handle_torn_down(state, work, pod, result, now),
-        Fact::AllRuns(_) | Fact::Policy(_) => {}
+        PodFact::HookCalled(call, result) => work.hooks.handle_result(state, pod, &call, result, now),
+        PodFact::TornDown(result) => ending::handle_torn_down(state, work, pod, result, now),
     }
 }

@@ -14,7 +14,7 @@ pub struct Action {
     pub task: Task,
 }
 
-/// Each task names the `Fact` with which it must be answered.
+/// Each task names the `PodFact` with which it must be answered.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Task {
     /// Make the pod's cgroups if they are missing, read their files, and answer `Prepared`. For a

@@ -3,7 +3,7 @@
 use super::Chaos;
 use crate::model::fixtures::{MI, key};
 use crate::model::{File, Value};
-use crate::node::Fact;
+use crate::node::{Fact, PodFact};
 
 impl Chaos {
     pub(super) fn crash(&mut self) {
@@ -85,7 +85,7 @@ impl Chaos {
                 self.rules.note_externally_changed([pod.uid]);
                 self.sim.end_run(&pod, container, 143);
                 self.sim.kernel.state().remove(cgroup);
-                self.sim.facts.push_back(Fact::Edited(pod.uid));
+                self.sim.facts.push_back(Fact::Pod(pod.uid, PodFact::Edited));
             }
         }
     }

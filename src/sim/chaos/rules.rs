@@ -12,7 +12,7 @@ use super::preemption_rules::PreemptionRules;
 use super::snapshot::Snapshot;
 use crate::model::fixtures::key;
 use crate::model::{ContainerState, File, Level, Outcome, Pod, Resource, Sizing, Uid, Value};
-use crate::node::Fact;
+use crate::node::{Fact, PodFact};
 use crate::sim::Sim;
 use crate::sim::kernel::Written;
 use crate::sim::owner::is_owners_cgroup;
@@ -142,7 +142,7 @@ impl Rules {
             self.adoption.check_write(pod, write, &mut self.reached)?;
             // Under the root, inotify reports the daemon's own writes too.
             if pod.status.adoption.is_none() {
-                sim.facts.push_back(Fact::Edited(pod.uid));
+                sim.facts.push_back(Fact::Pod(pod.uid, PodFact::Edited));
             }
         }
         self.adoption.check(sim, &mut self.reached)?;

@@ -12,7 +12,7 @@ use super::{Prepared, Workload};
 use crate::host::actuate::PodCgroups;
 use crate::host::cgroup::{self, Dir};
 use crate::model::{Adoption, Pod, Usage};
-use crate::node::Fact;
+use crate::node::PodFact;
 use cgroups::Running;
 
 pub use manager::{
@@ -41,10 +41,10 @@ impl Workload for Adopted<'_> {
         Dir::open(&self.adoption.path)?.usage()
     }
 
-    fn start(&self, _: usize, _: i32) -> Option<Fact> {
+    fn start(&self, _: usize, _: i32) -> Option<PodFact> {
         let owner = &self.adoption.owner;
         let result = self.owners.manager(owner).and_then(|manager| manager.start(&owner.name));
-        Some(Fact::StartedByOwner(self.pod.uid, result))
+        Some(PodFact::StartedByOwner(result))
     }
 
     fn stop(&self, _: usize, grace: Duration) -> Result<(), String> {
