@@ -48,7 +48,7 @@ build_released_programs() {
     programs=$programs/released collect_programs
 }
 
-# Packs the programs in $programs, which must be a release build.
+# Packs the programs in $programs.
 build_package() {
   need dpkg-shlibdeps=dpkg-dev
   step "Building the package"

@@ -10,7 +10,7 @@ guest_packages() {
   local packages=linux-image-cloud-amd64,tiny-initramfs,kmod,mount,procps,openssl
   packages+=,systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,python3-grpcio,python3-grpc-tools
   case $1 in
-    test) packages+=,docker.io,docker-cli,busybox-static,postgresql,man-db,crun,e2fsprogs,curl ;;
+    test) packages+=,docker.io,docker-cli,podman,busybox-static,postgresql,man-db,crun,e2fsprogs,curl ;;
     servers) packages+=,redis-server,postgresql,default-jdk-headless ;;
   esac
   echo "$packages"
