@@ -114,6 +114,7 @@ fn restore(owners: &Owners, pod: &Pod, adoption: &Adoption, window: Duration) ->
     );
     let plan = Plan {
         from,
+        growth: Vec::new(),
         writes,
         oom_scores: Vec::new(),
         trial: TrialOptions { window, ..TrialOptions::default() },

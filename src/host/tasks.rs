@@ -43,8 +43,8 @@ impl OpenCgroups {
     }
 }
 
-/// Blocks for as long as the host does. `Task::CancelPlan` does nothing here, since the caller runs the
-/// plans.
+/// Blocks for as long as the host does. `Task::AmendPlan` and `Task::CancelPlan` do nothing here, since the
+/// caller runs the plans.
 pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> TaskOutcome {
     let uid = pod.uid;
     let workload = host.workload(pod);
@@ -54,7 +54,7 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
             fact => Some(fact),
         },
         Task::Apply(plan) => return begin_plan(host, open, pod, *plan),
-        Task::CancelPlan => None,
+        Task::AmendPlan(_) | Task::CancelPlan => None,
         Task::ReadMemoryUsage => {
             let usage = open.get(uid).and_then(|all| all.try_map(|cgroup| cgroup.memory_usage()).ok());
             Some(PodFact::MemoryUsageRead(usage))
@@ -93,6 +93,11 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
 
 /// The work of `Task::Prepare`.
 pub fn prepare(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFact {
+    // A workload's owner may not answer, and an undo that has failed must not wait for it. Reading the files
+    // makes another attempt, and reports its failure.
+    if let Some(cgroups) = open.get(uid) {
+        drop(cgroups.try_map(|cgroup| actuate::undo_trial(&**cgroup)));
+    }
     let fact = prepare_once(workload, open, uid);
     // A workload that stops while its files are read is no failure. A second attempt finds it stopped.
     let failed_while_running =

@@ -78,6 +78,8 @@ pub struct State {
     pub usage_reads: Vec<u64>,
     /// This many changes to pods succeed, and then one fails.
     pub writes_until_failure: Option<usize>,
+    /// Every change to a pod fails.
+    pub refuses_writes: bool,
     /// The daemon dies after this many changes: at zero, none of its changes arrives.
     pub writes_until_crash: Option<usize>,
     /// The cgroups whose limit went below what they could give back.
@@ -260,24 +262,23 @@ impl OpenCgroup {
         let (until_crash, until_failure) = (state.writes_until_crash, state.writes_until_failure);
         state.writes_until_crash = until_crash.map(|left| left.saturating_sub(1));
         state.writes_until_failure = until_failure.and_then(|left| left.checked_sub(1));
-        if until_crash == Some(0) || until_failure == Some(0) {
+        if state.refuses_writes || until_crash == Some(0) || until_failure == Some(0) {
             Err(io_error(&self.name, Errno::EIO))
         } else {
             Ok(state)
         }
     }
 
-    fn change(&self, file: File, to: Value, begins_trial: bool) -> Result<(), Error> {
+    fn change(&self, file: File, to: Value, is_for_trial: bool) -> Result<(), Error> {
         let mut state = self.state_for_change()?;
         let (pinned, peak) = (state.usage(&self.name).pinned(), state.peak(&self.name));
         let own = &state.cgroups[&self.name];
-        let ends_trial = file == File::MemoryHigh && own.mark.is_some_and(|mark| mark.before == to);
         let written = Written {
             cgroup: self.name.clone(),
             file,
             from: own.values[file],
             to,
-            is_for_trial: begins_trial || ends_trial,
+            is_for_trial,
             usage_was_read: state.usage_reads.contains(&self.id),
             pinned,
             peak,
@@ -309,6 +310,10 @@ impl Cgroup for OpenCgroup {
 
     fn throttle(&self, limit: u64) -> Result<(), Error> {
         self.change(File::MemoryHigh, Value::Number(limit), true)
+    }
+
+    fn write_memory_high(&self, value: Value) -> Result<(), Error> {
+        self.change(File::MemoryHigh, value, true)
     }
 
     fn memory_usage(&self) -> Result<MemoryUsage, Error> {

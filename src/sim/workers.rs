@@ -1,6 +1,6 @@
 //! The daemon's workers. Each job is one task, and a plan goes one step at a time.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use super::Sim;
@@ -8,7 +8,7 @@ use super::process::FakeProcess;
 use crate::host::actuate::{Execution, Step};
 use crate::host::tasks::{self, TaskOutcome};
 use crate::model::Pod;
-use crate::node::{Action, Fact, PodFact, Task};
+use crate::node::{Action, Fact, Plan, PodFact, Task};
 
 pub struct Job {
     pub pod: Arc<Pod>,
@@ -16,6 +16,8 @@ pub struct Job {
     pub began: Instant,
     due: Instant,
     cancelled: bool,
+    /// It is set once the job has become a plan.
+    amendments: Option<mpsc::Sender<Plan>>,
 }
 
 enum Work {
@@ -29,9 +31,22 @@ impl Sim {
             for job in self.jobs.iter_mut().filter(|job| job.pod.uid == pod.uid) {
                 job.cancelled = true;
             }
+        } else if let Task::AmendPlan(plan) = &task {
+            for job in self.jobs.iter().filter(|job| job.pod.uid == pod.uid) {
+                if let Some(sender) = &job.amendments {
+                    sender.send(Plan::clone(plan)).unwrap();
+                }
+            }
         } else {
             let now = self.now.steady;
-            self.jobs.push(Job { pod, work: Work::Task(task), began: now, due: now, cancelled: false });
+            self.jobs.push(Job {
+                pod,
+                work: Work::Task(task),
+                began: now,
+                due: now,
+                cancelled: false,
+                amendments: None,
+            });
         }
     }
 
@@ -58,7 +73,11 @@ impl Sim {
                 // The keeper's report of an exit comes before the result of the stop that caused it.
                 self.empty_inbox();
                 match outcome {
-                    TaskOutcome::Plan(execution) => execution,
+                    TaskOutcome::Plan(execution) => {
+                        let (sender, receiver) = mpsc::channel();
+                        job.amendments = Some(sender);
+                        Box::new(execution.amended_by(Some(receiver)))
+                    }
                     TaskOutcome::Fact(fact) => return self.facts.push_back(Fact::Pod(job.pod.uid, fact)),
                     TaskOutcome::Nothing => return,
                     TaskOutcome::RootGone => unreachable!("the fake root is never removed"),

@@ -2,6 +2,7 @@ mod adopt;
 mod autoscaler;
 mod bad_input;
 mod commands;
+mod during_trial;
 mod faults;
 mod grpc;
 mod kills;

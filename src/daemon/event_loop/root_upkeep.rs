@@ -135,7 +135,14 @@ impl RootLimit {
         }
         let blocked = self.cooldown.blocks_trial(self.holds(), Instant::now());
         let trial = TrialOptions { window: self.window, blocked, ..TrialOptions::default() };
-        let plan = Plan { from, writes: vec![write], oom_scores: Vec::new(), trial, while_held: Vec::new() };
+        let plan = Plan {
+            from,
+            growth: Vec::new(),
+            writes: vec![write],
+            oom_scores: Vec::new(),
+            trial,
+            while_held: Vec::new(),
+        };
         Ok(actuate::run(Execution::new(plan, Arc::default(), Arc::clone(&self.cgroups)), cancelled, drop).end)
     }
 

@@ -9,13 +9,15 @@ use super::{Host, Message};
 use crate::host::actuate;
 use crate::host::tasks::{self, OpenCgroups, TaskOutcome};
 use crate::model::{Pod, Uid};
-use crate::node::{Action, Fact, PodFact, Task, TierValues};
+use crate::node::{Action, Fact, Plan, PodFact, Task, TierValues};
 
 pub struct Workers {
     shared: Arc<Shared>,
     pool: tokio::runtime::Handle,
     /// Stops each pod's latest plan.
     cancels: HashMap<Uid, Arc<AtomicBool>>,
+    /// Amends each pod's latest plan.
+    amendments: HashMap<Uid, mpsc::Sender<Plan>>,
     /// Each plan holds a sender while it runs. Nothing is ever sent.
     running: (mpsc::Sender<()>, mpsc::Receiver<()>),
 }
@@ -32,6 +34,7 @@ impl Workers {
             shared: Arc::new(Shared { host, facts, open: OpenCgroups::default() }),
             pool,
             cancels: HashMap::new(),
+            amendments: HashMap::new(),
             running: mpsc::channel(),
         }
     }
@@ -57,10 +60,21 @@ impl Workers {
         for Action { pod, task } in actions {
             let cancelled = Arc::new(AtomicBool::new(false));
             let mut running = None;
+            let mut amendments = None;
             match task {
                 Task::Apply(_) => {
                     self.cancels.insert(pod.uid, Arc::clone(&cancelled));
                     running = Some(self.running.0.clone());
+                    let (sender, receiver) = mpsc::channel();
+                    self.amendments.insert(pod.uid, sender);
+                    amendments = Some(receiver);
+                }
+                Task::AmendPlan(plan) => {
+                    if let Some(sender) = self.amendments.get(&pod.uid) {
+                        // This fails if the plan has ended, and then its report is on the way.
+                        drop(sender.send(*plan));
+                    }
+                    continue;
                 }
                 Task::CancelPlan => {
                     if let Some(flag) = self.cancels.remove(&pod.uid) {
@@ -70,11 +84,12 @@ impl Workers {
                 }
                 Task::TearDown { .. } => {
                     self.cancels.remove(&pod.uid);
+                    self.amendments.remove(&pod.uid);
                 }
                 _ => {}
             }
             self.spawn(move |shared| {
-                shared.execute(&pod, task, &cancelled);
+                shared.execute(&pod, task, &cancelled, amendments);
                 drop(running);
             });
         }
@@ -100,13 +115,19 @@ impl Workers {
 }
 
 impl Shared {
-    fn execute(&self, pod: &Pod, task: Task, cancelled: &AtomicBool) {
+    fn execute(
+        &self,
+        pod: &Pod,
+        task: Task,
+        cancelled: &AtomicBool,
+        amendments: Option<mpsc::Receiver<Plan>>,
+    ) {
         let report = |fact| self.send(Message::Fact(Fact::Pod(pod.uid, fact)));
         match tasks::execute(&*self.host, &self.open, pod, task) {
             TaskOutcome::Fact(fact) => report(fact),
             TaskOutcome::Plan(execution) => {
                 let on_progress = |progress| report(PodFact::Progressed(progress));
-                let plan_report = actuate::run(*execution, cancelled, on_progress);
+                let plan_report = actuate::run(execution.amended_by(amendments), cancelled, on_progress);
                 report(PodFact::Applied(plan_report));
             }
             TaskOutcome::Nothing => {}

@@ -1,13 +1,18 @@
 //! Carries out the writes of one plan, a step at a time.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::lowering::{Lowering, Obstruction, Snapshot, Stage, WorkloadState};
 use super::{Error, PodCgroups, undo_trial, write_and_read_back};
 use crate::model::{File, Hold, Level, Obstacle, PodSpec, PodValues, Resource, Value};
 use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Write};
+
+/// An undo that fails is tried again this often, for this long. Then the plan fails, and each later reading of
+/// the pod's files tries once more.
+const UNDO_INTERVAL: Duration = Duration::from_millis(50);
+const UNDO_TIME: Duration = Duration::from_secs(3);
 
 pub enum Step {
     /// Take the next step after this long.
@@ -17,7 +22,7 @@ pub enum Step {
     Finished(PlanReport),
 }
 
-/// A held memory decrease stops the rest of the memory writes, and the CPU writes still go ahead.
+/// A held memory decrease stops the rest of the memory writes. Early growth and the CPU writes still go ahead.
 pub struct Execution {
     plan: Plan,
     spec: Arc<PodSpec>,
@@ -32,6 +37,11 @@ pub struct Execution {
     passed: Vec<Write>,
     /// How the plan will end, unless it fails or is cancelled.
     end: PlanEnd,
+    amendments: Option<mpsc::Receiver<Plan>>,
+    /// The node has yet to be told that an amendment was taken.
+    was_amended: bool,
+    /// The plan has ended as `end` says, and tries until then to undo its trial.
+    undo_until: Option<Instant>,
 }
 
 impl Execution {
@@ -47,32 +57,72 @@ impl Execution {
             progress_reported: false,
             passed: Vec::new(),
             end: PlanEnd::Done,
+            amendments: None,
+            was_amended: false,
+            undo_until: None,
         }
+    }
+
+    /// Before each step, the plan takes an amendment from here if there is one.
+    pub fn amended_by(self, amendments: Option<mpsc::Receiver<Plan>>) -> Self {
+        Self { amendments, ..self }
     }
 
     /// Does the next piece of work. However the plan ends, no trial is left in force; if undoing
     /// one fails, so does the plan.
     pub fn step(&mut self, now: Instant, cancelled: bool) -> Step {
-        let end = if cancelled {
-            Ok(PlanEnd::Cancelled)
-        } else {
-            match self.advance(now) {
-                Ok(Some(step)) => return step,
-                Ok(None) => Ok(std::mem::replace(&mut self.end, PlanEnd::Done)),
-                Err(error) => Err(error),
+        if self.undo_until.is_none() {
+            if cancelled || !self.take_amendment() {
+                self.end = PlanEnd::Cancelled;
+            } else {
+                match self.advance(now) {
+                    Ok(Some(step)) => return step,
+                    Ok(None) => {}
+                    Err(error) => self.end = failed(&error),
+                }
             }
-        };
-        let undone = match self.lowering.take() {
-            Some((write, _)) => undo_trial(&*self.cgroups[write.level]),
-            None => Ok(false),
-        };
-        let end = end.and_then(|end| undone.map(|_| end));
-        let end = end.unwrap_or_else(|error| PlanEnd::Blocked(Obstacle::Failed(error.to_string())));
+        }
+        self.finish(now)
+    }
+
+    fn finish(&mut self, now: Instant) -> Step {
+        if let Some((write, _)) = &self.lowering
+            && let Err(error) = undo_trial(&*self.cgroups[write.level])
+        {
+            let is_gone = matches!(&error, Error::Cgroup(error) if error.is_absent());
+            if !is_gone && now < *self.undo_until.get_or_insert(now + UNDO_TIME) {
+                return Step::Pause(UNDO_INTERVAL);
+            }
+            self.end = failed(&error);
+        }
+        let end = std::mem::replace(&mut self.end, PlanEnd::Done);
         Step::Finished(PlanReport { actual: self.actual.clone(), end })
+    }
+
+    /// Goes on with the writes of an amendment, if one has come. Returns `false` if it is too late for that.
+    fn take_amendment(&mut self) -> bool {
+        let Some(plan) = self.amendments.as_ref().and_then(|inbox| inbox.try_recv().ok()) else {
+            return true;
+        };
+        let Some((under_way, lowering)) = &mut self.lowering else { return false };
+        if plan.from != self.actual || !plan.writes.contains(under_way) {
+            return false;
+        }
+        lowering.guard_against_rewrites();
+        self.writes = Some(plan.writes.iter().copied().filter(|write| write != under_way).collect());
+        self.plan = plan;
+        self.was_amended = true;
+        self.progress_reported = false;
+        true
     }
 
     /// Returns `None` once there is nothing left to do.
     fn advance(&mut self, now: Instant) -> Result<Option<Step>, Error> {
+        if !self.plan.growth.is_empty() {
+            let write = self.plan.growth.remove(0);
+            return self.grow(write).map(Some);
+        }
+        self.set_due_oom_scores()?;
         let Some(writes) = &mut self.writes else {
             self.writes = Some(self.plan.writes.iter().copied().collect());
             self.check_usage_first()?;
@@ -84,11 +134,22 @@ impl Execution {
             Some(write) => self.begin(write, now).map(Some),
             None if self.lowering.is_some() && !self.progress_reported => {
                 self.progress_reported = true;
-                Ok(Some(self.progress(None)))
+                Ok(Some(self.progress()))
             }
             None if self.lowering.is_some() => self.lower(now).map(Some),
-            None => self.set_oom_scores().map(|()| None),
+            None => Ok(None),
         }
+    }
+
+    fn grow(&mut self, write: Write) -> Result<Step, Error> {
+        let cgroup = &*self.cgroups[write.level];
+        // If someone else has raised the limit further, the next plan lowers it, with the usual checks.
+        let found = cgroup.read(write.file)?;
+        if found < write.to {
+            write_and_read_back(cgroup, write.file, write.to)?;
+        }
+        self.actual[write.level][write.file] = found.max(write.to);
+        Ok(Step::Pause(Duration::ZERO))
     }
 
     fn check_usage_first(&mut self) -> Result<(), Error> {
@@ -165,7 +226,7 @@ impl Execution {
         let (write, limit) = (*write, lowering.limit());
         match lowering.step(&*self.cgroups[write.level], now)? {
             Stage::Pause(pause) => return Ok(Step::Pause(pause)),
-            Stage::TrialBegan => return Ok(self.progress(Some((write.level, limit)))),
+            Stage::TrialBegan => return Ok(self.progress()),
             Stage::Written { after_trial } => {
                 self.actual[write.level][write.file] = write.to;
                 if after_trial {
@@ -179,29 +240,48 @@ impl Execution {
         }
         self.lowering = None;
         Ok(if std::mem::take(&mut self.progress_reported) {
-            self.progress(None)
+            self.progress()
         } else {
             Step::Pause(Duration::ZERO)
         })
     }
 
-    fn progress(&self, trial: Option<(Level, u64)>) -> Step {
+    fn progress(&mut self) -> Step {
+        let on_trial = self.lowering.as_ref().filter(|(_, lowering)| lowering.is_on_trial());
         Step::Progress(PlanProgress {
             actual: self.actual.clone(),
             is_lowering: self.lowering.is_some(),
-            trial,
+            trial: on_trial.map(|(write, lowering)| (write.level, lowering.limit())),
+            was_amended: std::mem::take(&mut self.was_amended),
         })
     }
 
-    fn set_oom_scores(&self) -> Result<(), Error> {
+    /// A container gets its score once its memory is written. A later plan would find nothing to change in it.
+    fn set_due_oom_scores(&mut self) -> Result<(), Error> {
         if self.end != PlanEnd::Done {
             return Ok(());
         }
-        for &(container, score) in &self.plan.oom_scores {
-            self.cgroups.containers[container].set_oom_score_adj(score)?;
+        for (container, score) in std::mem::take(&mut self.plan.oom_scores) {
+            if self.has_memory_writes_for(Level::Container(container)) {
+                self.plan.oom_scores.push((container, score));
+            } else {
+                self.cgroups.containers[container].set_oom_score_adj(score)?;
+            }
         }
         Ok(())
     }
+
+    fn has_memory_writes_for(&self, level: Level) -> bool {
+        let matches = |write: &Write| write.level == level && write.file.resource() == Resource::Memory;
+        match &self.writes {
+            Some(left) => left.iter().chain(self.lowering.as_ref().map(|(write, _)| write)).any(matches),
+            None => self.plan.writes.iter().any(matches),
+        }
+    }
+}
+
+fn failed(error: &Error) -> PlanEnd {
+    PlanEnd::Blocked(Obstacle::Failed(error.to_string()))
 }
 
 /// The decreases of `plan` that pinned memory would hold now. It changes nothing, and drops no cache.

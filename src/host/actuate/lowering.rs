@@ -85,15 +85,35 @@ pub struct Lowering {
     usage_before_reclaim: u64,
     meter: Option<Box<dyn PeakMeter>>,
     phase: Phase,
+    guards_against_rewrites: bool,
 }
 
 impl Lowering {
     pub fn new(file: File, limit: u64, window: Duration, workload: WorkloadState) -> Self {
-        Self { file, limit, window, workload, usage_before_reclaim: 0, meter: None, phase: Phase::Starting }
+        Self {
+            file,
+            limit,
+            window,
+            workload,
+            usage_before_reclaim: 0,
+            meter: None,
+            phase: Phase::Starting,
+            guards_against_rewrites: false,
+        }
     }
 
     pub fn limit(&self) -> u64 {
         self.limit
+    }
+
+    pub fn is_on_trial(&self) -> bool {
+        matches!(self.phase, Phase::OnTrial(_) | Phase::Committing { .. })
+    }
+
+    /// When systemd changes one limit of a unit it rewrites them all, and may do so after it has answered. From
+    /// now on, the trial puts its own values back whenever it finds the earlier ones.
+    pub fn guard_against_rewrites(&mut self) {
+        self.guards_against_rewrites = true;
     }
 
     pub fn step(&mut self, cgroup: &dyn Cgroup, now: Instant) -> Result<Stage, Error> {
@@ -130,7 +150,12 @@ impl Lowering {
                 let memory_pressure =
                     trial.needs_pressure_sample(now).then(|| cgroup.memory_pressure()).transpose()?;
                 match trial.add_sample(Sample { usage: snapshot.usage, peak, memory_pressure }, now) {
-                    Verdict::Undecided => Ok(Stage::Pause(SAMPLE_INTERVAL)),
+                    Verdict::Undecided => {
+                        if self.guards_against_rewrites {
+                            throttle::renew(cgroup)?;
+                        }
+                        Ok(Stage::Pause(SAMPLE_INTERVAL))
+                    }
                     Verdict::Failed(failure) => failed(failure),
                     Verdict::Passed => {
                         self.phase =

@@ -72,6 +72,10 @@ impl Cgroup for Dir {
         memory::throttle(self, limit)
     }
 
+    fn write_memory_high(&self, value: Value) -> Result<(), Error> {
+        self.write_limit(File::MemoryHigh, &value.to_string())
+    }
+
     fn trial_mark(&self) -> Result<Option<TrialMark>, Error> {
         memory::trial_mark(self)
     }

@@ -83,9 +83,10 @@ pub fn trial_mark(dir: &Dir) -> Result<Option<TrialMark>, Error> {
 pub fn set_trial_mark(dir: &Dir, mark: Option<TrialMark>) -> Result<(), Error> {
     match mark {
         Some(TrialMark { before, limit }) => {
+            dir.keep_memory_high_open(true)?;
             dir.set_attribute(TRIAL_ATTRIBUTE, format!("{before} {limit}").as_bytes())
         }
-        None => dir.remove_attribute(TRIAL_ATTRIBUTE),
+        None => dir.remove_attribute(TRIAL_ATTRIBUTE).and_then(|()| dir.keep_memory_high_open(false)),
     }
 }
 

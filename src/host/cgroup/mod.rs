@@ -38,6 +38,9 @@ pub trait Cgroup: Send + Sync {
     fn reclaim(&self, bytes: u64) -> Result<bool, Error>;
     /// Sets `memory.high`, and unlike `write` does not wait for the reclaim that follows.
     fn throttle(&self, limit: u64) -> Result<(), Error>;
+    /// Sets `memory.high` in the kernel alone, so that no owner is asked or records it. During a trial this
+    /// needs no new file descriptor.
+    fn write_memory_high(&self, value: Value) -> Result<(), Error>;
     fn trial_mark(&self) -> Result<Option<TrialMark>, Error>;
     fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error>;
     /// Sets the score of each process in the cgroup, and skips those that it has no permission for.

@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nix::fcntl::OFlag;
 
@@ -16,9 +16,13 @@ const FILES: [File; 3] = [File::CpuMax, File::CpuWeight, File::MemoryMax];
 const MAX_OPEN: usize = 512;
 static OPEN_COUNT: AtomicUsize = AtomicUsize::new(0);
 
-/// A file is kept from its first write until it fails, or its [`Dir`] is dropped.
 #[derive(Debug, Default)]
-pub struct OpenFiles([Mutex<Option<OpenFile>>; 3]);
+pub struct OpenFiles {
+    /// A file is kept from its first write until it fails, or its [`Dir`] is dropped.
+    cache: [Mutex<Option<OpenFile>>; 3],
+    /// `memory.high` stays open throughout a trial, so that it can be put back when no descriptor is left.
+    memory_high: Mutex<Option<Arc<fs::File>>>,
+}
 
 #[derive(Debug)]
 struct OpenFile(fs::File);
@@ -44,15 +48,25 @@ impl Dir {
         file: File,
         work: impl FnOnce(&fs::File) -> io::Result<T>,
     ) -> Option<io::Result<T>> {
+        if file == File::MemoryHigh {
+            let kept = self.open_files.memory_high.lock().unwrap_or_else(PoisonError::into_inner).clone()?;
+            return Some(work(&kept));
+        }
         let kept = self.slot(file)?.take()?;
         let result = work(&kept.0);
         *self.slot(file)? = result.is_ok().then_some(kept);
         Some(result)
     }
 
+    pub(super) fn keep_memory_high_open(&self, keep: bool) -> Result<(), Error> {
+        let file = keep.then(|| self.open_file(File::MemoryHigh.name(), OFlag::O_RDWR)).transpose()?;
+        *self.open_files.memory_high.lock().unwrap_or_else(PoisonError::into_inner) = file.map(Arc::new);
+        Ok(())
+    }
+
     fn slot(&self, file: File) -> Option<std::sync::MutexGuard<'_, Option<OpenFile>>> {
         let index = FILES.iter().position(|&kept| kept == file)?;
-        Some(self.open_files.0[index].lock().unwrap_or_else(PoisonError::into_inner))
+        Some(self.open_files.cache[index].lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub(super) fn write_limit(&self, file: File, text: &str) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 //! or end the overrides that waited for that.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{boost, debts};
 use crate::model::{Author, EventReason, Handover, LastChange, Pod, Resource, Sizing, Uid, duration_text};
@@ -19,10 +20,10 @@ pub fn set(
     handover: Option<Handover>,
     now: Now,
 ) {
+    let default_window = state.policy().trial_window;
     state.edit(uid, Save::Now, |pod| {
-        let old = &pod.intent.desired;
-        let is_new = sizing != *old;
-        if sizing.levels().any(|level| sizing[level].differs_in(&old[level], Resource::Memory)) {
+        let is_new = sizing != pod.intent.desired;
+        if !keeps_trial_window(pod, &sizing, default_window) {
             pod.intent.trial_window = None;
         }
         if is_new || handover.is_some() {
@@ -108,4 +109,18 @@ fn start_timer_or_keep_loans(state: &mut State, pod: &Pod, now: Now) {
             timed.revert_at = Some(revert_at);
         }
     });
+}
+
+/// A window that a request chose stays with that request's decrease. A new decrease never gets a window that is
+/// shorter than the node's by it.
+fn keeps_trial_window(pod: &Pod, new: &Sizing, default_window: Duration) -> bool {
+    let old = &pod.intent.desired;
+    let changes = |level| new[level].differs_in(&old[level], Resource::Memory);
+    let lowers = |level| {
+        new[level].memory_limit_or_max() < old[level].memory_limit_or_max()
+            || new[level].request(Resource::Memory) < old[level].request(Resource::Memory)
+    };
+    let has_untouched_decrease = new.levels().any(|level| pod.is_lowering(level) && !changes(level));
+    let is_short = pod.intent.trial_window.is_some_and(|window| window < default_window);
+    !new.levels().any(changes) || (has_untouched_decrease && !(is_short && new.levels().any(lowers)))
 }

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::growth::EarlyGrowth;
 use super::hooks::is_before_hook_due;
-use super::job::{Job, RunningPlan};
+use super::job::{Goal, Job, RunningPlan};
 use super::plan::{Plan, TrialOptions, Write, ordered_writes, writes_while_held};
 use super::task::Task;
 use super::work::Work;
@@ -26,7 +27,7 @@ pub struct Preview {
 pub fn converge_files(state: &State, work: &mut Work, uid: Uid, now: Now) -> Option<Task> {
     let (policy, pod) = (state.policy(), state.ledger().get(uid)?);
     if !work.job.is_idle() {
-        return if is_outdated(work.job.plan()?, policy, pod) { work.job.cancel_plan() } else { None };
+        return update_running_plan(policy, work, pod, now);
     }
     // A reading of a cgroup that is about to be removed would be out of date when it arrives.
     if work.containers.any_stopping() && pod.capabilities().stop_removes_cgroup {
@@ -62,10 +63,11 @@ pub fn converge_files(state: &State, work: &mut Work, uid: Uid, now: Now) -> Opt
         && work.cooldown.blocks_trial(pod.holds(), now.steady);
     let trial_blocked = is_cooling_down || held_container_is_between_runs(pod, trial_window);
     let trial = trial_options(pod, trial_window, trial_blocked, now);
-    let plan = Plan { trial, ..plan(policy, pod, actual.clone(), &target) };
+    let plan = Plan { trial, ..plan(policy, pod, &work.growth, actual.clone(), &target) };
     work.job.begin(Job::Applying(Box::new(RunningPlan {
-        sizing: pod.admission.allocated.clone(),
-        target,
+        goal: Goal { sizing: pod.admission.allocated.clone(), target },
+        amendment: None,
+        trial: None,
         trial_window,
         trial_blocked,
         is_lowering: false,
@@ -82,18 +84,60 @@ pub fn preview(policy: &NodePolicy, pod: &Pod, known: Option<&PodValues>) -> Pre
     });
     Preview {
         restarts: pod.container_indices().filter(|&index| pod.needs_restart(index)).collect(),
-        plan: plan(policy, pod, from, &pod_values(policy, pod, &pod.admission.allocated)),
+        plan: plan(
+            policy,
+            pod,
+            &EarlyGrowth::default(),
+            from,
+            &pod_values(policy, pod, &pod.admission.allocated),
+        ),
     }
 }
 
-fn is_outdated(plan: &RunningPlan, policy: &NodePolicy, pod: &Pod) -> bool {
-    plan.sizing != pod.admission.allocated
-        || plan.target != pod_values(policy, pod, &pod.admission.allocated)
-        || plan.trial_window != policy.trial_window(pod)
-        || (plan.is_lowering && !plan.trial_blocked && held_container_is_between_runs(pod, plan.trial_window))
+/// Brings a plan that is out of date to an end, or amends it if it has a trial that is still wanted.
+fn update_running_plan(policy: &NodePolicy, work: &mut Work, pod: &Pod, now: Now) -> Option<Task> {
+    let running = work.job.plan().filter(|running| !running.cancelled)?;
+    let window = running.trial_window;
+    let trial_shows_nothing =
+        running.is_lowering && !running.trial_blocked && held_container_is_between_runs(pod, window);
+    if window != policy.trial_window(pod) || trial_shows_nothing {
+        return work.job.cancel_plan();
+    }
+    let sizing = pod.admission.allocated.clone();
+    let goal = Goal { target: pod_values(policy, pod, &sizing), sizing };
+    // A plan that has come to a decrease has made and reported all the growth that it knew of.
+    let has_new_growth = running.is_lowering
+        && running.amendment.is_none()
+        && work
+            .files
+            .values()
+            .is_some_and(|files| !work.growth.writes(policy, pod, files, &goal.target).is_empty());
+    if goal == *running.amendment.as_ref().unwrap_or(&running.goal) && !has_new_growth {
+        return None;
+    }
+
+    let (Some(on_trial), Some(files)) = (running.trial, work.files.values()) else {
+        return work.job.cancel_plan();
+    };
+    let trial = trial_options(pod, window, false, now);
+    let amended = Plan { trial, ..plan(policy, pod, &work.growth, files.clone(), &goal.target) };
+    let trial_is_wanted = amended.writes.iter().any(|write| {
+        write.lowers_memory_cap()
+            && write.level == on_trial.level
+            && write.to.number() == Some(on_trial.limit)
+    });
+    // A restart or a hook must come before the new writes, and only a new plan waits for them.
+    let needs_new_plan =
+        is_before_hook_due(pod) || pod.status.containers.iter().any(|status| status.restarting);
+    if !trial_is_wanted || needs_new_plan {
+        return work.job.cancel_plan();
+    }
+    let running = work.job.plan_mut().filter(|running| running.amendment.is_none())?;
+    running.amendment = Some(goal);
+    Some(Task::AmendPlan(Box::new(amended)))
 }
 
-fn plan(policy: &NodePolicy, pod: &Pod, from: PodValues, target: &PodValues) -> Plan {
+fn plan(policy: &NodePolicy, pod: &Pod, growth: &EarlyGrowth, from: PodValues, target: &PodValues) -> Plan {
     let mut oom_scores = Vec::new();
     let mut stopped = Vec::new();
     for index in pod.container_indices() {
@@ -105,13 +149,18 @@ fn plan(policy: &NodePolicy, pod: &Pod, from: PodValues, target: &PodValues) -> 
             stopped.push(Level::Container(index));
         }
     }
-    let writes = ordered_writes(&from, target, &stopped);
+    let growth = growth.writes(policy, pod, &from, target);
+    let mut grown = from.clone();
+    for write in &growth {
+        grown[write.level][write.file] = write.to;
+    }
+    let writes = ordered_writes(&grown, target, &stopped);
     let while_held = if writes.iter().any(Write::lowers_memory_cap) {
-        writes_while_held(&from, target, &pod_values(policy, pod, &pod.status.actuated), &stopped)
+        writes_while_held(&grown, target, &pod_values(policy, pod, &pod.status.actuated), &stopped)
     } else {
         Vec::new()
     };
-    Plan { writes, while_held, from, oom_scores, trial: TrialOptions::default() }
+    Plan { growth, writes, while_held, from, oom_scores, trial: TrialOptions::default() }
 }
 
 fn trial_options(pod: &Pod, window: Duration, blocked: bool, now: Now) -> TrialOptions {

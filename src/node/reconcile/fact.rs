@@ -54,6 +54,8 @@ pub struct PlanProgress {
     pub is_lowering: bool,
     /// The cgroup that is on trial now, and the limit that is tried.
     pub trial: Option<(Level, u64)>,
+    /// The plan has taken an amendment since its last report.
+    pub was_amended: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]

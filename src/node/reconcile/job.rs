@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::task::Task;
-use crate::model::{PodValues, Sizing};
+use crate::model::{Level, PodValues, Sizing};
 
 #[derive(Default)]
 pub struct CurrentJob(Option<Job>);
@@ -14,10 +16,25 @@ pub enum Job {
     TearingDown { discard: bool },
 }
 
-pub struct RunningPlan {
-    /// The allocated size for which the plan was made.
+/// An allocated size, and what the files hold once it is in force.
+#[derive(PartialEq, Eq)]
+pub struct Goal {
     pub sizing: Sizing,
     pub target: PodValues,
+}
+
+#[derive(Clone, Copy)]
+pub struct RunningTrial {
+    pub level: Level,
+    pub limit: u64,
+    pub since: Timestamp,
+}
+
+pub struct RunningPlan {
+    pub goal: Goal,
+    /// The goal of an amendment that the plan has yet to confirm. Only one is on its way at a time.
+    pub amendment: Option<Goal>,
+    pub trial: Option<RunningTrial>,
     pub trial_window: Duration,
     /// The plan only looks at the usage of held decreases, and starts no trial.
     pub trial_blocked: bool,
@@ -50,14 +67,15 @@ impl CurrentJob {
         }
     }
 
-    pub fn is_lowering_memory(&self) -> bool {
-        self.plan().is_some_and(|plan| plan.is_lowering)
+    pub fn plan_mut(&mut self) -> Option<&mut RunningPlan> {
+        match &mut self.0 {
+            Some(Job::Applying(plan)) => Some(plan),
+            _ => None,
+        }
     }
 
-    pub fn set_lowering_memory(&mut self, is_lowering: bool) {
-        if let Some(Job::Applying(plan)) = &mut self.0 {
-            plan.is_lowering = is_lowering;
-        }
+    pub fn is_lowering_memory(&self) -> bool {
+        self.plan().is_some_and(|plan| plan.is_lowering)
     }
 
     /// Returns a task if a plan is running, and has not been cancelled before.

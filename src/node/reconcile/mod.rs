@@ -7,6 +7,7 @@ mod converge;
 mod drift;
 mod ending;
 mod fact;
+mod growth;
 mod hooks;
 mod job;
 mod obstacle;
@@ -144,6 +145,7 @@ fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) ->
     preemption::expire_reservation_when_due(state, uid, now);
     timed::revert_when_due(state, uid, now);
     start::adjust_boosts(state, work, uid, now);
+    work.growth.admit(state, uid, &work.job, &mut work.retry, now);
     let mut tasks = stop::stop_for_resize(state, work, uid, now);
     tasks.extend(work.hooks.call_due(state, uid, HookPhase::Before, &work.job));
     tasks.extend(converge::converge_files(state, work, uid, now));

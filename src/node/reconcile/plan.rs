@@ -8,6 +8,8 @@ use crate::model::{File, Level, PodValues, Resource, Value};
 pub struct Plan {
     /// What the files held when the plan was made.
     pub from: PodValues,
+    /// These raise memory limits before all else, whatever becomes of the plan's decreases.
+    pub growth: Vec<Write>,
     /// The memory writes come first. Stopping after any write leaves a safe state.
     pub writes: Vec<Write>,
     /// The index of each container whose processes get a new `oom_score_adj`, with that score.

@@ -2,7 +2,8 @@
 //! freed, and in the end the resize is complete.
 
 use super::fact::{PlanEnd, PlanProgress, PlanReport};
-use super::job::{Job, RunningPlan};
+use super::growth::EarlyGrowth;
+use super::job::{Goal, Job, RunningTrial};
 use super::obstacle;
 use super::work::Work;
 use crate::model::{
@@ -32,19 +33,28 @@ pub fn handle_prepared(
 }
 
 pub fn handle_progressed(state: &mut State, work: &mut Work, pod: &Pod, progress: PlanProgress, now: Now) {
-    work.job.set_lowering_memory(progress.is_lowering);
-    let Some(plan) = work.job.plan() else { return };
-    let trial = progress.trial.filter(|_| !plan.cancelled).map(|(level, limit)| TrialUnderWay {
-        container: pod.spec.container_name(level).map(str::to_owned),
-        limit,
-        window: plan.trial_window,
-        since: now.wall,
+    let Some(plan) = work.job.plan_mut() else { return };
+    plan.is_lowering = progress.is_lowering;
+    if let Some(goal) = plan.amendment.take_if(|_| progress.was_amended) {
+        plan.goal = goal;
+    }
+    plan.trial = progress.trial.map(|(level, limit)| {
+        let earlier = plan.trial.filter(|earlier| (earlier.level, earlier.limit) == (level, limit));
+        earlier.unwrap_or(RunningTrial { level, limit, since: now.wall })
     });
+    let trial = plan.trial.filter(|_| !plan.cancelled).map(|trial| TrialUnderWay {
+        container: pod.spec.container_name(trial.level).map(str::to_owned),
+        limit: trial.limit,
+        window: plan.trial_window,
+        since: trial.since,
+    });
+    // A plan that still runs may have gone on to an earlier allocation's values by now.
+    let mut possible = vec![&progress.actual, &plan.goal.target];
+    possible.extend(plan.amendment.as_ref().map(|goal| &goal.target));
     let policy = *state.policy();
     state.edit(pod.uid, Save::Later, |pod| {
-        update_actuated(pod, plan, &progress.actual, now);
-        // A plan that still runs may have gone on to an earlier allocation's values by now.
-        lower_charge(&policy, pod, &[&progress.actual, &plan.target]);
+        update_actuated(pod, &plan.goal, &progress.actual, now);
+        lower_charge(&policy, pod, &possible);
         pod.status.set_trial(trial);
     });
     work.files.set(progress.actual);
@@ -55,7 +65,7 @@ pub fn handle_applied(state: &mut State, work: &mut Work, uid: Uid, report: Plan
     let PlanReport { actual, end } = report;
     let policy = *state.policy();
     state.edit(uid, Save::Later, |pod| {
-        update_actuated(pod, &plan, &actual, now);
+        update_actuated(pod, &plan.goal, &actual, now);
         lower_charge(&policy, pod, &[&actual]);
         pod.status.set_trial(None);
         if end == PlanEnd::Done {
@@ -68,25 +78,29 @@ pub fn handle_applied(state: &mut State, work: &mut Work, uid: Uid, report: Plan
     } else {
         work.files.set(actual);
     }
+    let is_current = !plan.cancelled && plan.amendment.is_none();
     match end {
-        PlanEnd::Done => work.retry.reset(),
-        PlanEnd::CoolingDown if !plan.cancelled => {
+        PlanEnd::Done => {
+            work.retry.reset();
+            work.growth = EarlyGrowth::default();
+        }
+        PlanEnd::CoolingDown if is_current => {
             work.cooldown.record_fit(now.steady);
             work.retry.wait(state, uid, Cooldown::SAMPLE_INTERVAL, now);
         }
-        PlanEnd::Blocked(obstacle) if !plan.cancelled => obstacle::report(state, work, uid, obstacle, now),
+        PlanEnd::Blocked(obstacle) if is_current => obstacle::report(state, work, uid, obstacle, now),
         _ => {}
     }
 }
 
 /// Each cgroup and resource counts by itself: while the pod's own limit is held, its containers'
 /// limits may all be in force.
-fn update_actuated(pod: &mut Pod, plan: &RunningPlan, actual: &PodValues, now: Now) {
+fn update_actuated(pod: &mut Pod, goal: &Goal, actual: &PodValues, now: Now) {
     let before = pod.status.actuated.clone();
-    for level in plan.sizing.levels() {
+    for level in goal.sizing.levels() {
         for resource in Resource::ALL {
-            if actual[level].agrees_on(&plan.target[level], resource) {
-                pod.status.actuated[level].copy_from(&plan.sizing[level], resource);
+            if actual[level].agrees_on(&goal.target[level], resource) {
+                pod.status.actuated[level].copy_from(&goal.sizing[level], resource);
             }
         }
     }

@@ -21,7 +21,7 @@ pub fn stop_for_resize(state: &mut State, work: &mut Work, uid: Uid, now: Now) -
     }
     let grace = Duration::from_secs(pod.spec.termination_grace_seconds.into());
     for index in pod.container_indices() {
-        if work.containers.is_idle(index) && must_restart_now(state.policy(), &pod, index) {
+        if work.containers.is_idle(index) && must_restart_now(state.policy(), work, &pod, index) {
             state.edit(uid, Save::Now, |pod| {
                 let status = &mut pod.status.containers[index];
                 status.recreating = status.is_recreating();
@@ -34,20 +34,22 @@ pub fn stop_for_resize(state: &mut State, work: &mut Work, uid: Uid, now: Now) -
 }
 
 /// While its new values cannot be written, a container keeps running: a restart would gain nothing.
-fn must_restart_now(policy: &NodePolicy, pod: &Pod, index: usize) -> bool {
+fn must_restart_now(policy: &NodePolicy, work: &Work, pod: &Pod, index: usize) -> bool {
     let status = &pod.status.containers[index];
     if !status.is_running() {
         return false;
     }
     status.restarting
         || match pod.obstacle() {
+            None | Some(Obstacle::Held(_)) if work.growth.includes(pod, index) => pod.needs_restart(index),
             None if !awaits_trial_of_another(policy, pod, index) => pod.needs_restart(index),
             None | Some(Obstacle::Held(_)) => pod.needs_restart_for(index, Resource::Cpu),
             Some(Obstacle::Failed(_)) => false,
         }
 }
 
-/// A container gets more memory only after the trials of the containers that give it up.
+/// Unless its growth is admitted early, a container gets more memory only after the trials of the containers
+/// that give it up.
 fn awaits_trial_of_another(policy: &NodePolicy, pod: &Pod, index: usize) -> bool {
     let is_on_trial = |other: usize| {
         pod.is_lowering(Level::Container(other)) && !pod.spec.containers[other].restarts_on(Resource::Memory)

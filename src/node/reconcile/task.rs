@@ -22,6 +22,9 @@ pub enum Task {
     Prepare,
     /// Carry out the plan. Answer `Progressed` any number of times, and then `Applied`.
     Apply(Box<Plan>),
+    /// Have the plan under way go on with these writes, without ending its trial. It answers `Progressed` once it
+    /// has taken them. If it has moved on from `Plan::from`, it ends as if cancelled.
+    AmendPlan(Box<Plan>),
     /// Stop the plan under way before its next write. The plan still answers `Applied`.
     CancelPlan,
     /// Read the memory usage of the pod's cgroups, and answer `MemoryUsageRead`.

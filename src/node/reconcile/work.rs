@@ -2,6 +2,7 @@
 
 use super::containers::Containers;
 use super::drift::KnownFiles;
+use super::growth::EarlyGrowth;
 use super::hooks::Hooks;
 use super::job::CurrentJob;
 use super::readiness::Readiness;
@@ -16,6 +17,7 @@ pub struct Work {
     pub job: CurrentJob,
     pub retry: Retry,
     pub cooldown: Cooldown,
+    pub growth: EarlyGrowth,
     pub containers: Containers,
     pub hooks: Hooks,
     pub readiness: Readiness,
@@ -30,6 +32,7 @@ impl Work {
             job: CurrentJob::default(),
             retry: Retry::default(),
             cooldown: Cooldown::default(),
+            growth: EarlyGrowth::default(),
             containers: Containers::new(containers),
             hooks: Hooks::new(containers),
             readiness: Readiness::new(containers),

@@ -16,6 +16,7 @@ pub enum Timer {
     Reservation,
     Revert,
     Boost,
+    Growth,
     Readiness(usize),
     /// The container with this index may start.
     Start(usize),

@@ -71,6 +71,7 @@ impl Reached {
         "crashes in an eviction",
         "evictions",
         "growth beside a reservation",
+        "growth ahead of a decrease",
         "crashes",
         "crashes in a trial",
         "decreases",
@@ -222,12 +223,27 @@ impl Rules {
             let is_first_limit =
                 pod.status.adoption.as_ref().is_some_and(|own| own.first[write.file] == write.to)
                     && limit(pod, &pod.status.actuated, level, write.file) == write.to;
+            let is_early_growth = self.is_raised_for_early_growth(sim, pod, write);
+            self.reached.count("growth ahead of a decrease", is_early_growth && !was_allocated);
             require!(
-                was_allocated || is_first_limit || is_restore(pod, write),
+                was_allocated || is_early_growth || is_first_limit || is_restore(pod, write),
                 "allocated values: {write:?}"
             );
         }
         Ok(())
+    }
+
+    /// While one container has grown and another has yet to shrink, the pod's limit covers both. Each of the two
+    /// values was allocated, and the rule on room sees to it that their sum is charged.
+    fn is_raised_for_early_growth(&self, sim: &Sim, pod: &Pod, write: &Written) -> bool {
+        let stored = || self.allocations[&pod.uid].iter().filter(|&&(_, commits)| commits < sim.disk.commits);
+        let is_mixed = |first: &Sizing, second: &Sizing| {
+            let mut mixed = first.clone();
+            mixed.containers[0] = second.containers[0];
+            limit(pod, &mixed, Level::Pod, File::MemoryMax) == write.to
+        };
+        (write.cgroup == pod.key.name && write.file == File::MemoryMax && write.to > write.from)
+            && stored().any(|(first, _)| stored().any(|(second, _)| is_mixed(first, second)))
     }
 
     /// No memory limit is lowered without a fresh reading of the usage, or without a trial where one is due.

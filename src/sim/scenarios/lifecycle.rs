@@ -197,12 +197,18 @@ fn apply_changes_only_resources_labels_and_annotations() {
 #[test]
 fn nothing_restarts_for_memory_that_is_still_held() {
     let mut sim = restarting_on_memory();
+    // There is room for c0 to grow only once c1 has shrunk.
+    let spare = sim.node().policy().allocatable.memory - 2560 * MI;
+    sim.create(flexible("q", &format!("- {spare}")));
+    sim.take_history();
     sim.kernel.state().cgroup("p/c1").anonymous = 900 * MI;
     for (target, size) in [("p/c1", "= 512Mi"), ("p/c0", "= 2Gi"), ("p/c0", "2 ="), ("p/c1", "2 =")] {
         holds(sim.resize(target, size));
     }
     assert_eq!((sim.history().len(), sim.file("p/c0", CpuMax)), (0, "200000".into()));
-    assert_eq!((sim.resize("p/c1", "= 1Gi"), sim.history().len()), (Applied, 2));
+    sim.kernel.state().cgroup("p/c1").anonymous = 0;
+    sim.wait(5);
+    assert_eq!((sim.outcome("p"), sim.history().len()), (Applied, 2));
 }
 
 #[test]

@@ -77,10 +77,10 @@ fn a_frozen_cgroup_is_not_shrunk() {
 }
 
 #[test]
-fn each_container_is_checked_and_growth_beside_it_waits() {
+fn each_container_is_checked_and_growth_that_needs_its_room_waits() {
     for limit in ["1Gi", "-"] {
-        let mut sim = Sim::new("");
-        sim.create(definition("p", &[&format!("- {limit}"), "- 1Gi"]).flexible());
+        let mut sim = Sim::new("memory=4608Mi");
+        sim.create(definition("p", &[&format!("- 1Gi/{limit}"), "- 1Gi"]).flexible());
         sim.kernel.state().cgroup("p/c0").anonymous = 600 * MI;
         let held = holds(sim.try_apply(definition("p", &["- 512Mi", "- 4Gi"]).flexible()).unwrap());
         assert_eq!((held.len(), held[0].container.as_deref()), (1, Some("c0")));

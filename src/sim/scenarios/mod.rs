@@ -4,6 +4,8 @@ mod boost;
 mod budgets;
 mod catalog;
 mod decisions;
+mod during_trial;
+mod early_growth;
 mod event_loop;
 mod hooks;
 mod lifecycle;

@@ -6,19 +6,19 @@ use super::*;
 use crate::model::{NodePolicy, ResizePolicy, Resource, Role, TrialFailure, Value};
 use crate::sim::Load;
 
-const SECOND: Duration = Duration::from_secs(1);
+pub(super) const SECOND: Duration = Duration::from_secs(1);
 const SWING: Load = Load::Swing { bytes: 700 * MI, period: SECOND };
 
-fn with_trials() -> NodePolicy {
+pub(super) fn with_trials() -> NodePolicy {
     NodePolicy { trial_window: 2 * SECOND, ..policy("memory=2Gi") }
 }
 
 /// The pod `p` at 1Gi, older than the window, with 300Mi in use.
-fn running(workload: Load) -> Sim {
+pub(super) fn running(workload: Load) -> Sim {
     running_as(flexible("p", "1 1Gi"), workload)
 }
 
-fn running_as(pod: PodDefinition, workload: Load) -> Sim {
+pub(super) fn running_as(pod: PodDefinition, workload: Load) -> Sim {
     let mut sim = Sim::with_policy(with_trials());
     sim.create(pod);
     sim.kernel.state().want("p/c0", 300 * MI);
@@ -28,17 +28,17 @@ fn running_as(pod: PodDefinition, workload: Load) -> Sim {
 }
 
 /// Stops half a second into the trial.
-fn begin_trial(sim: &mut Sim, target: &str, size: &str) {
+pub(super) fn begin_trial(sim: &mut Sim, target: &str, size: &str) {
     sim.ask(target, size).unwrap();
     sim.wait_for(SECOND / 2);
     assert!(sim.pod("p").trial().is_some());
 }
 
-fn cause(outcome: Outcome) -> TrialFailure {
+pub(super) fn cause(outcome: Outcome) -> TrialFailure {
     holds(outcome)[0].trial.expect("no trial has failed").cause
 }
 
-fn seconds_for(sim: &mut Sim, size: &str) -> (Outcome, u64) {
+pub(super) fn seconds_for(sim: &mut Sim, size: &str) -> (Outcome, u64) {
     let began = sim.clock();
     (sim.resize("p", size), (sim.clock() - began).as_secs())
 }

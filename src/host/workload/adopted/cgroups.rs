@@ -112,6 +112,10 @@ impl Cgroup for Running {
         self.dir.throttle(limit)
     }
 
+    fn write_memory_high(&self, value: Value) -> Result<(), Error> {
+        self.dir.write_memory_high(value)
+    }
+
     fn trial_mark(&self) -> Result<Option<TrialMark>, Error> {
         self.dir.trial_mark()
     }
@@ -179,6 +183,10 @@ impl Cgroup for Stopped {
 
     fn reclaim(&self, _: u64) -> Result<bool, Error> {
         Ok(false)
+    }
+
+    fn write_memory_high(&self, _: Value) -> Result<(), Error> {
+        Ok(())
     }
 
     fn throttle(&self, _: u64) -> Result<(), Error> {
