@@ -1,13 +1,13 @@
 # shellcheck shell=bash
 # Running on this machine's own kernel.
 
-# It needs a writable cgroup v2 with both controllers, and memory.reclaim (Linux 5.19).
+# It needs a writable cgroup v2 with both controllers, and memory.reclaim.
 host_is_usable() {
   local top=/sys/fs/cgroup
   [[ $(stat -f -c %T $top 2>/dev/null) == cgroup2fs ]] &&
     grep -qw cpu $top/cgroup.controllers && grep -qw memory $top/cgroup.controllers &&
     grep -q "^[^ ]* $top cgroup2 rw" /proc/mounts &&
-    printf '5.19\n%s\n' "$(uname -r)" | sort --check=quiet --version-sort
+    [[ -e $top/memory.reclaim ]]
 }
 
 has_docker() { command -v docker >/dev/null && as_root docker info &>/dev/null; }

@@ -40,6 +40,8 @@ break_each_rule() {
   break_rule 'checked decreases: no fitting look' src/host/actuate/execution.rs 's/write.to < cgroup.read(write.file)?/write.lowers()/'
   # Skips the trial of a workload that has come near the limit.
   break_rule 'checked decreases: no trial' src/host/actuate/lowering.rs 's|self.limit / 2|self.limit|'
+  # Skips the trial of a workload that may be climbing towards the limit.
+  break_rule 'checked decreases: no trial' src/host/actuate/lowering.rs 's/!could_be_climbing(/true || &/'
   # Acknowledges a request before it is stored.
   break_rule 'acknowledged requests' src/node/mod.rs 's/self.unsaved().is_urgent() ||/self.unsaved().uids().count() > 1 ||/'
   # Takes the scheduler's word that each victim is needed.

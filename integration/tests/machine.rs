@@ -1,6 +1,8 @@
 //! The three settings in which the daemon starts with no flags, the demo on a host without systemd,
 //! and what needs a mount or swap.
 
+mod memory;
+
 use nix::sys::signal::SIGKILL;
 use serde_json::json;
 

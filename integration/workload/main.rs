@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use memmap2::{Advice, Mmap, MmapMut};
+use memmap2::{Advice, Mmap, MmapMut, MmapOptions, UncheckedAdvice};
 use signal_hook::consts::SIGUSR1;
 use signal_hook::iterator::Signals;
 
@@ -24,6 +24,15 @@ enum Workload {
     Hold { mebibytes: usize },
     /// Wait for SIGUSR1, then fill anonymous memory. Each further signal frees or fills it again
     Leap { mebibytes: usize },
+    /// Fill anonymous memory, and give it back with `MADV_FREE`
+    FreeLazily {
+        mebibytes: usize,
+        /// Then write to all of it again
+        #[arg(long)]
+        reuse: bool,
+    },
+    /// Fill huge pages from the kernel's pool, and keep them
+    HugePages { mebibytes: usize },
     /// In each period, fill anonymous memory, keep it for a time and free it
     Swing { mebibytes: usize, period_millis: u64, keep_millis: u64 },
     /// Take another mebibyte of anonymous memory at each interval, without end
@@ -64,6 +73,20 @@ fn main() -> io::Result<()> {
             }
             Ok(())
         }
+        Workload::FreeLazily { mebibytes, reuse } => {
+            let mut memory = fill(mebibytes)?;
+            // SAFETY: nothing reads the memory again, so it does not matter which pages the kernel drops.
+            unsafe { memory.unchecked_advise(UncheckedAdvice::Free) }?;
+            if reuse {
+                touch(&mut memory);
+            }
+            report_ready_and_keep(memory)
+        }
+        Workload::HugePages { mebibytes } => {
+            let mut memory = MmapOptions::new().len(mebibytes * MI).huge(None).map_anon()?;
+            touch(&mut memory);
+            report_ready_and_keep(memory)
+        }
         Workload::Swing { mebibytes, period_millis, keep_millis } => loop {
             let (began, memory) = (Instant::now(), fill(mebibytes)?);
             sleep(Duration::from_millis(keep_millis));
@@ -88,7 +111,7 @@ fn main() -> io::Result<()> {
             let mut due = Instant::now() + Duration::from_secs(after_seconds);
             for piece in more.chunks_mut(kibibytes_a_second * 1024 / 10) {
                 sleep(due.saturating_duration_since(Instant::now()));
-                piece.iter_mut().step_by(PAGE).for_each(|byte| *byte = 1);
+                touch(piece);
                 due += Duration::from_millis(100);
             }
             loop {
@@ -124,8 +147,20 @@ fn work_one_slot(millicores: u32) -> io::Result<()> {
 /// Straight from the kernel, so that dropping it really frees it.
 fn fill(mebibytes: usize) -> io::Result<MmapMut> {
     let mut memory = MmapMut::map_anon(mebibytes * MI)?;
+    touch(&mut memory);
+    Ok(memory)
+}
+
+fn touch(memory: &mut [u8]) {
     memory.iter_mut().step_by(PAGE).for_each(|byte| *byte = 1);
-    Ok(black_box(memory))
+    black_box(memory);
+}
+
+fn report_ready_and_keep(_memory: MmapMut) -> io::Result<()> {
+    writeln!(io::stdout(), "ready")?;
+    loop {
+        std::thread::park();
+    }
 }
 
 fn read_at_random(file: &File, mapped: bool) -> io::Result<()> {

@@ -165,7 +165,7 @@ fn counters(container: &v1::ContainerStatus, container_count: usize) -> Option<C
         pod_throttled_periods: if container_count == 1 { usage.pod_cpu_throttled_periods } else { 0 },
         memory_bytes: usage.memory_bytes,
         pinned_bytes: usage.pinned_memory_bytes,
-        stalled_micros: usage.stalled_micros.unwrap_or(0),
+        stalled_micros: usage.stalled_micros,
         refaults: usage.refaults,
         oom_kills: usage.oom_kills,
     })

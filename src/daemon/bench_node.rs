@@ -143,7 +143,7 @@ fn succeed(task: Task) -> Result<PodFact> {
         Task::Apply(plan) => {
             let mut actual = plan.from;
             plan.writes.iter().for_each(|write| actual[write.level][write.file] = write.to);
-            Ok(PodFact::Applied(PlanReport { actual, end: PlanEnd::Done }))
+            Ok(PodFact::Applied(PlanReport { actual, end: PlanEnd::Done, rereads: Vec::new() }))
         }
         other => Err(format!("{other:?} is not expected here").into()),
     }

@@ -132,7 +132,11 @@ fn begin_plan(host: &dyn Host, open: &OpenCgroups, pod: &Pod, plan: Plan) -> Tas
     match host.tiers().sync().map_err(|error| error.to_string()).and(cgroups) {
         Ok(cgroups) => TaskOutcome::Plan(Box::new(Execution::new(plan, Arc::clone(&pod.spec), cgroups))),
         Err(why) => {
-            let report = PlanReport { actual: plan.from, end: PlanEnd::Blocked(Obstacle::Failed(why)) };
+            let report = PlanReport {
+                actual: plan.from,
+                end: PlanEnd::Blocked(Obstacle::Failed(why)),
+                rereads: Vec::new(),
+            };
             TaskOutcome::Fact(PodFact::Applied(report))
         }
     }

@@ -23,6 +23,7 @@ impl EventReason {
             Self::ResizeWithdrawn => "ResizeWithdrawn",
             Self::MemoryThrottled => "MemoryThrottled",
             Self::MemoryThrottleLifted => "MemoryThrottleLifted",
+            Self::CacheTooSmall => "CacheTooSmall",
             Self::CgroupDrift => "CgroupDrift",
             Self::Preempted => "Preempted",
             Self::RoomReserved => "RoomReserved",

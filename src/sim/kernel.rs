@@ -8,7 +8,7 @@ use nix::errno::Errno;
 
 use super::load::Load;
 use crate::host::actuate::{PodCgroups, Tiers};
-use crate::host::cgroup::{Activity, Cgroup, Error, PeakMeter, TrialMark};
+use crate::host::cgroup::{Activity, Cgroup, Error, PeakMeter, Reclaimed, TrialMark};
 use crate::model::{File, FileValues, MemoryPressure, MemoryUsage, Pod, Value};
 
 #[derive(Default)]
@@ -32,6 +32,8 @@ pub struct FakeCgroup {
     /// The peak usage of this cgroup, without that of its children.
     pub peak: u64,
     pub memory_pressure: MemoryPressure,
+    pub thread_waits: u64,
+    pub swap_is_suspended: bool,
     pub populated_since: Option<Duration>,
     pub frozen: bool,
     pub unreadable: bool,
@@ -74,6 +76,7 @@ pub struct State {
     pub(super) cgroups: BTreeMap<String, FakeCgroup>,
     cgroups_made: u64,
     pub clock: Duration,
+    pub lacks_reclaim_file: bool,
     pub writes: Vec<Written>,
     pub usage_reads: Vec<u64>,
     /// This many changes to pods succeed, and then one fails.
@@ -345,13 +348,29 @@ impl Cgroup for OpenCgroup {
         None
     }
 
-    fn reclaim(&self, bytes: u64) -> Result<bool, Error> {
+    fn thread_waits(&self) -> Result<u64, Error> {
+        Ok(self.state()?.cgroup(&self.name).thread_waits)
+    }
+
+    fn suspend_swap(&self) -> Result<bool, Error> {
+        Ok(!std::mem::replace(&mut self.state()?.cgroup(&self.name).swap_is_suspended, true))
+    }
+
+    fn resume_swap(&self) -> Result<(), Error> {
+        self.state()?.cgroup(&self.name).swap_is_suspended = false;
+        Ok(())
+    }
+
+    fn reclaim(&self, bytes: u64) -> Result<Reclaimed, Error> {
         self.kernel.wait_while_blocked(&self.name);
         let mut state = self.state()?;
+        if state.lacks_reclaim_file {
+            return Ok(Reclaimed::Unsupported);
+        }
         let freed_all = state.reclaim(&self.name, bytes) == 0;
         // The workload goes on meanwhile.
         state.pass(Duration::ZERO);
-        Ok(freed_all)
+        Ok(if freed_all { Reclaimed::All } else { Reclaimed::Less })
     }
 
     fn trial_mark(&self) -> Result<Option<TrialMark>, Error> {

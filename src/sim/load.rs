@@ -25,6 +25,11 @@ pub enum Load {
     NeedCache {
         bytes: u64,
     },
+    /// Makes `read` calls on this much data. What does not fit the cache is read again, so much at each wait.
+    Read {
+        bytes: u64,
+        bytes_per_wait: u64,
+    },
 }
 
 impl State {
@@ -79,6 +84,15 @@ impl State {
                 self.want(name, wanted);
             }
             Load::Stream => own.cache = cache_room,
+            Load::Read { bytes, bytes_per_wait } => {
+                own.cache = cache_room.min(bytes);
+                if own.cache < bytes {
+                    own.thread_waits += over_time(200);
+                    own.memory_pressure.refaults += over_time(200) * bytes_per_wait / 4096;
+                    own.memory_pressure.refaulted_bytes += over_time(200) * bytes_per_wait;
+                    *own.memory_pressure.stalled_micros.get_or_insert(0) += over_time(400_000);
+                }
+            }
             Load::NeedCache { bytes } => {
                 own.cache = cache_room.min(bytes);
                 if own.cache < bytes {

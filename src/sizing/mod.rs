@@ -2,6 +2,7 @@
 
 mod cooldown;
 pub mod recommendation;
+mod thrashing;
 pub mod trial;
 
 pub use cooldown::Cooldown;

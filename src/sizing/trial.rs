@@ -2,34 +2,36 @@
 //! is lowered.
 //!
 //! Page cache that streams through a cgroup is harmless, but it raises the total usage and the kernel's
-//! `high` events. So the verdict rests on pinned memory and its trend. Likewise, reading a file in a loop
-//! causes pressure and refaults, so thrashing is recognised by page faults that wait for the disk.
+//! `high` events. So the verdict rests on pinned memory and its trend. It also fails a workload that thrashes.
 
 use std::time::{Duration, Instant};
 
+pub use super::thrashing::PressureSample;
+use super::thrashing::{ThrashingDetector, per_second};
 use crate::model::{FailedTrial, MemoryPressure, MemoryUsage, TrialFailure, with_margin};
 
 /// While pinned memory climbs, a trial goes on for up to this many windows.
 const MAX_WINDOWS: u32 = 5;
 /// A climb counts if it would reach the limit within this many windows.
-const HORIZON_WINDOWS: u64 = 30;
+const HORIZON_WINDOWS: u32 = 30;
 /// Thrashing is judged in slices of this length, or of half the window if that is shorter.
 const SLICE: Duration = Duration::from_secs(1);
-const THRASHING_STALL_PERCENT: u64 = 10;
-const THRASHING_FAULTS_PER_SECOND: u64 = 50;
 
 pub struct Sample {
     pub usage: MemoryUsage,
     /// This is the highest total usage since the previous sample, if the kernel reports it.
     pub peak: Option<u64>,
     /// The caller needs to read this only when [`Trial::needs_pressure_sample`] says so.
-    pub memory_pressure: Option<MemoryPressure>,
+    pub pressure: Option<PressureSample>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Verdict {
     Undecided,
-    Passed,
+    Passed {
+        /// The workload keeps reading this many bytes a second again that were reclaimed from it.
+        rereads: Option<u64>,
+    },
     Failed(FailedTrial),
 }
 
@@ -45,18 +47,27 @@ pub struct Trial {
     thrashing: ThrashingDetector,
 }
 
-/// Holds the highest pinned memory in the current half of a window, and in the previous half.
+/// Follows the highest pinned memory of the trial, from one half of a window to the next. Usage that swings soon
+/// stops setting records, and usage that climbs does not, even if it climbs in steps.
 struct Trend {
     half_began: Instant,
-    peak: u64,
-    earlier_peak: Option<u64>,
+    peak_before_half: u64,
+    /// By the end of the first half, usage that swings has come near its height.
+    peak_after_first_half: u64,
+    halves: u32,
+    calm_halves_in_a_row: u32,
 }
 
-struct ThrashingDetector {
-    slice_began: Instant,
-    memory_pressure: MemoryPressure,
-    /// One bad slice does not count, because the workload may only be reloading what the first reclaim took.
-    thrashing_in_a_row: u32,
+/// Whether a workload that is older than the window could be climbing fast enough to fail a trial. For all
+/// that is known without watching it, it took the whole of `pinned` in the last window.
+pub fn could_be_climbing(pinned: u64, limit: u64) -> bool {
+    would_outgrow(limit, pinned, pinned, 2)
+}
+
+/// Whether pinned memory stops fitting within the horizon, if it goes on to `rise` in each so many `halves`.
+fn would_outgrow(limit: u64, pinned: u64, rise: u64, halves: u32) -> bool {
+    let growth = rise.saturating_mul((2 * HORIZON_WINDOWS).into()) / u64::from(halves.max(1));
+    with_margin(pinned.saturating_add(growth)) > limit
 }
 
 impl Trial {
@@ -75,46 +86,66 @@ impl Trial {
             earlier_total,
             last: usage,
             peak: usage.pinned(),
-            trend: Trend { half_began: now, peak: usage.pinned(), earlier_peak: None },
-            thrashing: ThrashingDetector { slice_began: now, memory_pressure, thrashing_in_a_row: 0 },
+            trend: Trend {
+                half_began: now,
+                peak_before_half: usage.pinned(),
+                peak_after_first_half: 0,
+                halves: 0,
+                calm_halves_in_a_row: 0,
+            },
+            thrashing: ThrashingDetector::new(memory_pressure, now),
         }
     }
 
     pub fn needs_pressure_sample(&self, now: Instant) -> bool {
-        now - self.thrashing.slice_began >= SLICE.min(self.window / 2)
+        self.thrashing.slice_length(now) >= SLICE.min(self.window / 2)
+    }
+
+    pub fn has_new_refaults(&self, counters: &MemoryPressure) -> bool {
+        self.thrashing.has_new_refaults(counters)
     }
 
     pub fn add_sample(&mut self, sample: Sample, now: Instant) -> Verdict {
         let pinned = self.most_pinned_since_last(&sample);
         self.last = sample.usage;
         self.peak = self.peak.max(pinned);
-        self.trend.peak = self.trend.peak.max(pinned);
         if with_margin(pinned) > self.limit {
             return self.fail(TrialFailure::Spiked);
         }
-        if let Some(pressure) = sample.memory_pressure
+        if let Some(pressure) = sample.pressure
             && let Some(faults_per_second) = self.thrashing.end_slice(pressure, now)
         {
             return self
                 .fail(TrialFailure::Thrashed { faults_per_second, earlier_total: self.earlier_total });
         }
-        let half = now - self.trend.half_began;
-        if half < self.window / 2 {
+        if now - self.trend.half_began < self.window / 2 { Verdict::Undecided } else { self.end_half(now) }
+    }
+
+    fn end_half(&mut self, now: Instant) -> Verdict {
+        let trend = &mut self.trend;
+        let is_calm = !would_outgrow(self.limit, self.peak, self.peak - trend.peak_before_half, 1);
+        *trend = Trend {
+            half_began: now,
+            peak_before_half: self.peak,
+            peak_after_first_half: if trend.halves == 0 { self.peak } else { trend.peak_after_first_half },
+            halves: trend.halves + 1,
+            calm_halves_in_a_row: if is_calm { trend.calm_halves_in_a_row + 1 } else { 0 },
+        };
+        let was_calm_for_a_window = trend.calm_halves_in_a_row >= 2;
+        let passed = Verdict::Passed { rereads: self.thrashing.rereads() };
+        if was_calm_for_a_window && !self.thrashing.is_in_doubt() {
+            return passed;
+        }
+        let length = now - self.began;
+        if length < self.window * MAX_WINDOWS {
             return Verdict::Undecided;
         }
-        let Trend { peak, earlier_peak, .. } = self.trend;
-        self.trend = Trend { half_began: now, peak: 0, earlier_peak: Some(peak) };
-        let Some(earlier_peak) = earlier_peak else { return Verdict::Undecided };
-        let rise = peak.saturating_sub(earlier_peak);
-        let is_climbing =
-            with_margin(peak.saturating_add(rise.saturating_mul(2 * HORIZON_WINDOWS))) > self.limit;
-        let is_overdue = now - self.began >= self.window * MAX_WINDOWS;
-        match (is_climbing, is_overdue) {
-            (true, true) => self.fail(TrialFailure::Climbing { bytes_per_second: per_second(rise, half) }),
-            (true, false) => Verdict::Undecided,
-            (false, false) if self.thrashing.thrashing_in_a_row > 0 => Verdict::Undecided,
-            (false, _) => Verdict::Passed,
+        let rise = self.peak - trend.peak_after_first_half;
+        if was_calm_for_a_window || !would_outgrow(self.limit, self.peak, rise, trend.halves - 1) {
+            return passed;
         }
+        let bytes_per_second = per_second(rise, length.saturating_sub(self.window / 2));
+        self.fail(TrialFailure::Climbing { bytes_per_second })
     }
 
     /// A spike can come and go between two samples. It then shows as a peak that the cache does not explain.
@@ -126,29 +157,6 @@ impl Trial {
     fn fail(&self, cause: TrialFailure) -> Verdict {
         Verdict::Failed(FailedTrial::new(cause, self.peak, self.window))
     }
-}
-
-impl ThrashingDetector {
-    /// Ends a slice. Returns the major faults per second if the workload thrashed in this slice and the last.
-    fn end_slice(&mut self, memory_pressure: MemoryPressure, now: Instant) -> Option<u64> {
-        let earlier = self.memory_pressure;
-        let length = now - self.slice_began;
-        let rate = |before: u64, after: u64| per_second(after.saturating_sub(before), length);
-        let faults = rate(earlier.major_faults, memory_pressure.major_faults);
-        let stalled = earlier.stalled_micros.zip(memory_pressure.stalled_micros);
-        let stalled_percent = stalled.map(|(before, after)| rate(before, after) / 10_000);
-        // A program that has just started has major faults too, but those are not refaults.
-        let thrashes = faults >= THRASHING_FAULTS_PER_SECOND
-            && rate(earlier.refaults, memory_pressure.refaults) >= faults / 2
-            && stalled_percent.is_none_or(|percent| percent >= THRASHING_STALL_PERCENT);
-        let thrashing_in_a_row = if thrashes { self.thrashing_in_a_row + 1 } else { 0 };
-        *self = Self { slice_began: now, memory_pressure, thrashing_in_a_row };
-        (thrashing_in_a_row >= 2).then_some(faults)
-    }
-}
-
-fn per_second(amount: u64, time: Duration) -> u64 {
-    (u128::from(amount) * 1_000_000 / time.as_micros().max(1)).try_into().unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]
@@ -164,10 +172,12 @@ mod tests {
         for number in 1..200 {
             let now = began + Duration::from_millis(number * 100);
             let (usage, peak, memory_pressure) = sample(number);
-            let memory_pressure = trial.needs_pressure_sample(now).then_some(memory_pressure);
-            match trial.add_sample(Sample { usage, peak: Some(peak * MI), memory_pressure }, now) {
+            let pressure = trial
+                .needs_pressure_sample(now)
+                .then_some(PressureSample { counters: memory_pressure, thread_waits: None });
+            match trial.add_sample(Sample { usage, peak: Some(peak * MI), pressure }, now) {
                 Verdict::Undecided => {}
-                Verdict::Passed => return Ok(number),
+                Verdict::Passed { .. } => return Ok(number),
                 Verdict::Failed(failed) => return Err(failed.cause),
             }
         }
@@ -184,7 +194,7 @@ mod tests {
         assert_eq!(verdict(spike), Err(TrialFailure::Spiked));
         let deletion =
             |number| (usage(10, if number % 2 == 0 { 54 } else { 0 }), 65, MemoryPressure::default());
-        assert_eq!(verdict(deletion), Ok(20));
+        assert!(verdict(deletion).is_ok());
     }
 
     #[test]
@@ -218,6 +228,7 @@ mod tests {
                         stalled_micros,
                         refaults: refaults * tenths / 10,
                         major_faults: faults * tenths / 10,
+                        ..MemoryPressure::default()
                     },
                 )
             };

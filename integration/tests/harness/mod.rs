@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod ctl;
+mod hidden;
 mod node;
 
 use std::process::{Command, Output};
@@ -12,6 +13,7 @@ use nix::unistd::Pid;
 
 pub use cgroup::Cgroup;
 pub use ctl::{Ctl, PodJson};
+pub use hidden::{hide, with_own_mounts};
 pub use node::{Daemon, Node};
 
 pub const MI: u64 = 1 << 20;

@@ -158,5 +158,5 @@ fn metrics_top_and_doctor_show_what_the_node_is_doing() {
 
     assert_mentions(&node.ok("doctor"), &["ok    socket", "warn  scheduler", "ok    controllers"]);
     node.daemon.stop(SIGTERM);
-    assert_mentions(&node.ok("doctor"), &["warn  socket", "ok    kernel", "Start it"]);
+    assert_mentions(&node.ok("doctor"), &["warn  socket", "ok    cgroups", "Start it"]);
 }

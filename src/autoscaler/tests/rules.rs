@@ -16,7 +16,7 @@ fn it_grows_within_a_second_on_each_kind_of_shortage() {
         (
             |sim| {
                 sim.counters.memory_bytes = 99 * MI;
-                sim.counters.stalled_micros += 60_000;
+                *sim.counters.stalled_micros.get_or_insert(0) += 60_000;
                 sim.counters.refaults += 9;
                 sim.step(STEP, 0, 10 * MI)
             },
@@ -25,6 +25,7 @@ fn it_grows_within_a_second_on_each_kind_of_shortage() {
     ];
     for (cause_shortage, cause) in cases {
         let mut sim = Simulation::new("100m 100Mi", "");
+        sim.counters.stalled_micros = Some(0);
         sim.run(5, 10, 10);
         for _ in 0..3 {
             cause_shortage(&mut sim);
@@ -46,10 +47,24 @@ fn waiting_for_the_disk_is_no_memory_pressure() {
     let mut sim = Simulation::new("100m 100Mi", "");
     for _ in 0..20 {
         sim.counters.memory_bytes = 99 * MI;
-        sim.counters.stalled_micros += 200_000;
+        *sim.counters.stalled_micros.get_or_insert(0) += 200_000;
         sim.step(STEP, 20_000, 10 * MI);
     }
     assert_eq!(sim.actions, []);
+}
+
+#[test]
+fn without_pressure_files_refaults_in_a_full_cgroup_are_memory_pressure() {
+    for (mebibytes, refaults, grows) in [(99, 200, true), (99, 1, false), (50, 200, false)] {
+        let mut sim = Simulation::new("100m 100Mi", "");
+        for _ in 0..20 {
+            sim.counters.memory_bytes = mebibytes * MI;
+            sim.counters.refaults += refaults;
+            sim.step(STEP, 1000, 10 * MI);
+        }
+        let has_grown = sim.actions.iter().any(|action| action.reason.contains("under memory pressure"));
+        assert_eq!(has_grown, grows, "{mebibytes}Mi, {refaults} refaults");
+    }
 }
 
 #[test]

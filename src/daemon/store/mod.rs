@@ -19,7 +19,7 @@ use watermark::Watermark;
 pub use record::PodRecord;
 
 /// Step `n` takes a store from format `n` to `n + 1`. Only ever append to this.
-const MIGRATIONS: [&str; 4] = [
+const MIGRATIONS: [&str; 5] = [
     include_str!("schema.sql"),
     // Format 2 adds evictions, reservations and the node's opt-out. The tables are the same, but a
     // version that overlooked those fields would start evicted pods again.
@@ -27,6 +27,8 @@ const MIGRATIONS: [&str; 4] = [
     // Format 3 adds adopted pods, which an older version would treat as pods that it had started.
     "",
     // Format 4 adds timed resizes, parking, boosts and quotas, which an older version would forget.
+    "",
+    // Format 5 adds reasons of events, which an older version could not read.
     "",
 ];
 

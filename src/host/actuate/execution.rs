@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::lowering::{Lowering, Obstruction, Snapshot, Stage, WorkloadState};
 use super::{Error, PodCgroups, undo_trial, write_and_read_back};
 use crate::model::{File, Hold, Level, Obstacle, PodSpec, PodValues, Resource, Value};
-use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Write};
+use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Rereads, Write};
 
 /// An undo that fails is tried again this often, for this long. Then the plan fails, and each later reading of
 /// the pod's files tries once more.
@@ -35,6 +35,7 @@ pub struct Execution {
     progress_reported: bool,
     /// The limits that have passed a trial. The same cgroup needs none for a higher one.
     passed: Vec<Write>,
+    rereads: Vec<Rereads>,
     /// How the plan will end, unless it fails or is cancelled.
     end: PlanEnd,
     amendments: Option<mpsc::Receiver<Plan>>,
@@ -56,6 +57,7 @@ impl Execution {
             lowering: None,
             progress_reported: false,
             passed: Vec::new(),
+            rereads: Vec::new(),
             end: PlanEnd::Done,
             amendments: None,
             was_amended: false,
@@ -96,7 +98,11 @@ impl Execution {
             self.end = failed(&error);
         }
         let end = std::mem::replace(&mut self.end, PlanEnd::Done);
-        Step::Finished(PlanReport { actual: self.actual.clone(), end })
+        Step::Finished(PlanReport {
+            actual: self.actual.clone(),
+            end,
+            rereads: std::mem::take(&mut self.rereads),
+        })
     }
 
     /// Goes on with the writes of an amendment, if one has come. Returns `false` if it is too late for that.
@@ -227,7 +233,13 @@ impl Execution {
         match lowering.step(&*self.cgroups[write.level], now)? {
             Stage::Pause(pause) => return Ok(Step::Pause(pause)),
             Stage::TrialBegan => return Ok(self.progress()),
-            Stage::Written { after_trial } => {
+            Stage::Written { after_trial, rereads } => {
+                let level = write.level;
+                self.rereads.extend(rereads.map(|bytes_per_second| Rereads {
+                    level,
+                    limit,
+                    bytes_per_second,
+                }));
                 self.actual[write.level][write.file] = write.to;
                 if after_trial {
                     self.passed.push(write);

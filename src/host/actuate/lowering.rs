@@ -7,7 +7,7 @@ use super::reclaim::{Reclaim, ReclaimStatus};
 use super::{Error, throttle, undo_trial, write_and_read_back};
 use crate::host::cgroup::{Activity, Cgroup, PeakMeter};
 use crate::model::{FailedTrial, File, MemoryUsage, TrialFailure, Value};
-use crate::sizing::trial::{Sample, Trial, Verdict};
+use crate::sizing::trial::{PressureSample, Sample, Trial, Verdict, could_be_climbing};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(20);
 /// How long after a trial the workload may stay throttled while its last cache is written out.
@@ -21,6 +21,8 @@ pub enum Stage {
     TrialBegan,
     Written {
         after_trial: bool,
+        /// In its trial, the workload read this many bytes a second again that were reclaimed from it.
+        rereads: Option<u64>,
     },
     /// The limit was not lowered, and the files are as they were.
     Held(Obstruction),
@@ -71,6 +73,7 @@ enum Phase {
     Committing {
         reclaim: Reclaim,
         until: Instant,
+        rereads: Option<u64>,
     },
 }
 
@@ -118,9 +121,7 @@ impl Lowering {
 
     pub fn step(&mut self, cgroup: &dyn Cgroup, now: Instant) -> Result<Stage, Error> {
         let stage = self.advance(cgroup, now)?;
-        if matches!(stage, Stage::Held(_))
-            && matches!(self.phase, Phase::OnTrial(..) | Phase::Committing { .. })
-        {
+        if matches!(stage, Stage::Held(_)) && !matches!(self.phase, Phase::Starting) {
             undo_trial(cgroup)?;
         }
         Ok(stage)
@@ -147,9 +148,9 @@ impl Lowering {
                 }
             },
             (Phase::OnTrial(trial), _) => {
-                let memory_pressure =
-                    trial.needs_pressure_sample(now).then(|| cgroup.memory_pressure()).transpose()?;
-                match trial.add_sample(Sample { usage: snapshot.usage, peak, memory_pressure }, now) {
+                let pressure =
+                    trial.needs_pressure_sample(now).then(|| sample_pressure(cgroup, trial)).transpose()?;
+                match trial.add_sample(Sample { usage: snapshot.usage, peak, pressure }, now) {
                     Verdict::Undecided => {
                         if self.guards_against_rewrites {
                             throttle::renew(cgroup)?;
@@ -157,9 +158,12 @@ impl Lowering {
                         Ok(Stage::Pause(SAMPLE_INTERVAL))
                     }
                     Verdict::Failed(failure) => failed(failure),
-                    Verdict::Passed => {
-                        self.phase =
-                            Phase::Committing { reclaim: Reclaim::to(self.limit), until: now + COMMIT_TIME };
+                    Verdict::Passed { rereads } => {
+                        self.phase = Phase::Committing {
+                            reclaim: Reclaim::to(self.limit),
+                            until: now + COMMIT_TIME,
+                            rereads,
+                        };
                         Ok(Stage::Pause(Duration::ZERO))
                     }
                 }
@@ -167,7 +171,7 @@ impl Lowering {
             (Phase::Committing { .. }, Some(_)) => {
                 failed(FailedTrial::new(TrialFailure::Spiked, snapshot.usage.pinned(), self.window))
             }
-            (Phase::Committing { reclaim, until }, None) => {
+            (Phase::Committing { reclaim, until, .. }, None) => {
                 let is_near = snapshot.usage.total <= self.limit.saturating_add(OVERSHOOT);
                 let is_late = now >= *until;
                 match is_near.then(|| reclaim.step(cgroup, snapshot.usage, now)).transpose()? {
@@ -187,19 +191,23 @@ impl Lowering {
     fn start(&mut self, cgroup: &dyn Cgroup, snapshot: &Snapshot) -> Result<Stage, Error> {
         self.usage_before_reclaim = snapshot.usage.total;
         let is_empty = !snapshot.activity.populated && !self.workload.running;
-        if !self.window.is_zero() && (is_empty || self.peak_is_far_below_limit(cgroup, snapshot.usage)?) {
+        if !self.window.is_zero() && (is_empty || self.is_far_below_limit(cgroup, snapshot.usage)?) {
             self.window = Duration::ZERO;
         }
-        if self.window.is_zero() && snapshot.usage.total < self.limit {
+        let reclaim = Reclaim::with_lazily_freed(self.limit);
+        if self.window.is_zero() && !reclaim.is_needed(snapshot.usage) {
             return self.write(cgroup);
         }
-        self.phase = Phase::Reclaiming(Reclaim::to(self.limit));
+        self.phase = Phase::Reclaiming(reclaim);
+        cgroup.suspend_swap()?;
         Ok(Stage::Pause(Duration::ZERO))
     }
 
-    fn peak_is_far_below_limit(&self, cgroup: &dyn Cgroup, usage: MemoryUsage) -> Result<bool, Error> {
+    /// Whether a trial would pass whatever the workload has done so far.
+    fn is_far_below_limit(&self, cgroup: &dyn Cgroup, usage: MemoryUsage) -> Result<bool, Error> {
         let is_well_under = |peak: u64| peak.saturating_add(usage.swapped) <= self.limit / 2;
-        Ok(self.workload.older_than_window && cgroup.lifetime_peak()?.is_some_and(is_well_under))
+        let is_small = !could_be_climbing(usage.pinned().saturating_add(usage.lazily_freed), self.limit);
+        Ok(self.workload.older_than_window && is_small && cgroup.lifetime_peak()?.is_some_and(is_well_under))
     }
 
     fn begin_trial(&mut self, cgroup: &dyn Cgroup, usage: MemoryUsage, now: Instant) -> Result<Stage, Error> {
@@ -217,13 +225,27 @@ impl Lowering {
     }
 
     fn write(&self, cgroup: &dyn Cgroup) -> Result<Stage, Error> {
-        let after_trial = matches!(self.phase, Phase::Committing { .. });
+        let (after_trial, rereads) = match self.phase {
+            Phase::Committing { rereads, .. } => (true, rereads),
+            _ => (false, None),
+        };
+        // An owner may set a new swap limit along with the memory limit, and must find the old one.
+        if !matches!(self.phase, Phase::Starting) {
+            cgroup.resume_swap()?;
+        }
         write_and_read_back(cgroup, self.file, Value::Number(self.limit))?;
         if after_trial && self.file == File::MemoryHigh {
             throttle::keep(cgroup)?;
         } else if after_trial {
             undo_trial(cgroup)?;
         }
-        Ok(Stage::Written { after_trial })
+        Ok(Stage::Written { after_trial, rereads })
     }
+}
+
+/// Counting the waits takes a read for each thread, so it is done only while the workload has refaults.
+fn sample_pressure(cgroup: &dyn Cgroup, trial: &Trial) -> Result<PressureSample, Error> {
+    let counters = cgroup.memory_pressure()?;
+    let thread_waits = trial.has_new_refaults(&counters).then(|| cgroup.thread_waits()).transpose()?;
+    Ok(PressureSample { counters, thread_waits })
 }

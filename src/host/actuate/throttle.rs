@@ -14,8 +14,9 @@ pub(super) fn begin_trial(cgroup: &dyn Cgroup, limit: u64) -> Result<(), Error> 
     Ok(())
 }
 
-/// Sets the trial's `memory.high` again, if the value from before the trial has come back.
+/// Sets the trial's values again, if those from before the trial have come back.
 pub(super) fn renew(cgroup: &dyn Cgroup) -> Result<(), Error> {
+    cgroup.suspend_swap()?;
     if let Some(TrialMark { before, limit }) = cgroup.trial_mark()?
         && cgroup.read(File::MemoryHigh)? == before
     {
@@ -29,9 +30,32 @@ pub(super) fn keep(cgroup: &dyn Cgroup) -> Result<(), Error> {
     Ok(cgroup.set_trial_mark(None)?)
 }
 
-/// Puts back the `memory.high` from before a trial, and says whether there was a trial. A value that
-/// someone else has written since is left alone.
+/// Has the kernel reclaim down to `target` without `memory.reclaim`, and returns the usage that is left. The
+/// workload is throttled for as long as that takes.
+pub(super) fn reclaim_to(cgroup: &dyn Cgroup, target: u64) -> Result<u64, Error> {
+    let before = cgroup.read(File::MemoryHigh)?;
+    let lowers = before > Value::Number(target);
+    if lowers {
+        cgroup.set_trial_mark(Some(TrialMark { before, limit: target }))?;
+    }
+    // Even a write of the same value makes the kernel reclaim.
+    cgroup.write_memory_high(before.min(Value::Number(target)))?;
+    let left = cgroup.memory_usage()?.total;
+    if lowers {
+        restore_memory_high(cgroup)?;
+    }
+    Ok(left)
+}
+
+/// Puts back the `memory.high` and the swap limit from before a decrease, and says whether `memory.high` was
+/// lowered. A value that someone else has written since is left alone.
 pub fn undo_trial(cgroup: &dyn Cgroup) -> Result<bool, Error> {
+    let restored = restore_memory_high(cgroup);
+    cgroup.resume_swap()?;
+    restored
+}
+
+fn restore_memory_high(cgroup: &dyn Cgroup) -> Result<bool, Error> {
     let Some(TrialMark { before, limit }) = cgroup.trial_mark()? else { return Ok(false) };
     if cgroup.read(File::MemoryHigh)? == Value::Number(limit) && before > Value::Number(limit) {
         cgroup.write_memory_high(before)?;

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, open, openat};
@@ -21,6 +22,7 @@ pub struct Dir {
     fd: OwnedFd,
     path: PathBuf,
     pub(super) open_files: OpenFiles,
+    charges_huge_pages: OnceLock<bool>,
 }
 
 const DIRECTORY: OFlag = OFlag::O_RDONLY.union(OFlag::O_DIRECTORY).union(OFlag::O_CLOEXEC);
@@ -33,7 +35,12 @@ impl Dir {
         if fstatfs(&fd).map_err(|errno| fail(errno.into()))?.filesystem_type() != CGROUP2_SUPER_MAGIC {
             return Err(fail(io::Error::other("it is not on a cgroup v2 file system")));
         }
-        Ok(Self { fd, path: path.to_owned(), open_files: OpenFiles::default() })
+        Ok(Self {
+            fd,
+            path: path.to_owned(),
+            open_files: OpenFiles::default(),
+            charges_huge_pages: OnceLock::new(),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -49,6 +56,19 @@ impl Dir {
         Ok(self.missing_controllers("cgroup.controllers")?.is_empty())
     }
 
+    /// Whether cgroup v2 was mounted with `memory_hugetlb_accounting` when this was first asked.
+    pub(super) fn charges_huge_pages(&self) -> Result<bool, Error> {
+        if let Some(&known) = self.charges_huge_pages.get() {
+            return Ok(known);
+        }
+        let mounts = procfs::process::Process::myself().and_then(|own| own.mountinfo());
+        let mounts =
+            mounts.map_err(|why| self.error("find the mount options of", "", io::Error::other(why)))?;
+        let charges =
+            mounts.iter().any(|mount| mount.super_options.contains_key("memory_hugetlb_accounting"));
+        Ok(*self.charges_huge_pages.get_or_init(|| charges))
+    }
+
     /// A path that leads to this open directory even if another takes its name, for a library that
     /// takes only paths.
     pub(super) fn fd_path(&self) -> PathBuf {
@@ -62,7 +82,12 @@ impl Dir {
     pub fn child(&self, name: &str) -> Result<Self, Error> {
         let fd = openat(&self.fd, name, DIRECTORY, Mode::empty())
             .map_err(|errno| self.error("open", name, errno))?;
-        Ok(Self { fd, path: self.path.join(name), open_files: OpenFiles::default() })
+        Ok(Self {
+            fd,
+            path: self.path.join(name),
+            open_files: OpenFiles::default(),
+            charges_huge_pages: OnceLock::new(),
+        })
     }
 
     /// Opens a child, making it first if need be.

@@ -9,7 +9,7 @@ use cgroups_rs::fs::memory::{MemController, SetMemory};
 use nix::errno::Errno;
 
 use super::memory::{self, PeakFile};
-use super::{Activity, Cgroup, Dir, Error, PeakMeter, TrialMark, optional, parse};
+use super::{Activity, Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional, parse, swap};
 use crate::model::{
     CPU_PERIOD_MICROS, CpuStat, File, MemoryPressure, MemoryUsage, PerResource, Usage, Value,
 };
@@ -64,7 +64,19 @@ impl Cgroup for Dir {
         Some(Box::new(PeakFile::open(self)?))
     }
 
-    fn reclaim(&self, bytes: u64) -> Result<bool, Error> {
+    fn thread_waits(&self) -> Result<u64, Error> {
+        self.voluntary_context_switches()
+    }
+
+    fn suspend_swap(&self) -> Result<bool, Error> {
+        swap::suspend(self)
+    }
+
+    fn resume_swap(&self) -> Result<(), Error> {
+        swap::resume(self)
+    }
+
+    fn reclaim(&self, bytes: u64) -> Result<Reclaimed, Error> {
         memory::reclaim(self, bytes)
     }
 

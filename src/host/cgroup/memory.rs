@@ -9,18 +9,44 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-use super::{Cgroup, Dir, Error, PeakMeter, TrialMark, optional, parse};
+use super::{Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional, parse};
 use crate::model::{File, MemoryPressure, MemoryUsage, Value};
 
 const TRIAL_ATTRIBUTE: &str = "user.resizelet.trial";
 
+/// The smallest huge page on x86-64, and the usual one elsewhere.
+const HUGE_PAGE: u64 = 2 << 20;
+
 pub fn usage(dir: &Dir) -> Result<MemoryUsage, Error> {
-    let (parts, also_in_swap) = dir
-        .read_with("memory.stat", |text| Ok((parse::memory_stat(text)?, parse::mapped_and_swapped(text)?)))?;
+    let (mut usage, explained) = read_usage(dir)?;
+    // Before Linux 6.13, huge pages can be charged, and show only as what `memory.stat` leaves unexplained.
+    if explained.is_some_and(|explained| usage.total >= explained.saturating_add(HUGE_PAGE))
+        && dir.charges_huge_pages()?
+    {
+        // The files are not read at one instant. Only what is unexplained by both totals around a second
+        // reading counts, or cache that comes and goes would look like huge pages.
+        let earlier_total = usage.total;
+        let explained;
+        (usage, explained) = read_usage(dir)?;
+        let unexplained = usage.total.min(earlier_total).saturating_sub(explained.unwrap_or(u64::MAX));
+        usage.huge_pages = unexplained.saturating_add(HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
+    }
+    Ok(usage)
+}
+
+/// Also returns [`parse::total_without_huge_pages`].
+fn read_usage(dir: &Dir) -> Result<(MemoryUsage, Option<u64>), Error> {
+    let (parts, also_in_swap, explained) = dir.read_with("memory.stat", |text| {
+        Ok((
+            parse::memory_stat(text)?,
+            parse::mapped_and_swapped(text)?,
+            parse::total_without_huge_pages(text)?,
+        ))
+    })?;
     // The file is missing when the kernel does not account for swap.
     let in_swap = optional(dir.read_with("memory.swap.current", parse::number))?.unwrap_or(0);
     let total = dir.read_with("memory.current", parse::number)?;
-    Ok(MemoryUsage { swapped: in_swap.saturating_sub(also_in_swap), total, ..parts })
+    Ok((MemoryUsage { swapped: in_swap.saturating_sub(also_in_swap), total, ..parts }, explained))
 }
 
 pub fn memory_pressure(dir: &Dir) -> Result<MemoryPressure, Error> {
@@ -35,11 +61,17 @@ pub fn memory_pressure(dir: &Dir) -> Result<MemoryPressure, Error> {
     dir.read_with("memory.stat", |text| {
         let refaults = parse::key(text, "workingset_refault_file")?
             .saturating_add(parse::key(text, "workingset_refault_anon")?);
-        Ok(MemoryPressure { stalled_micros, refaults, major_faults: parse::key(text, "pgmajfault")? })
+        let refaulted_bytes = refaults.saturating_mul(procfs::page_size());
+        Ok(MemoryPressure {
+            stalled_micros,
+            refaults,
+            refaulted_bytes,
+            major_faults: parse::key(text, "pgmajfault")?,
+        })
     })
 }
 
-pub fn reclaim(dir: &Dir, bytes: u64) -> Result<bool, Error> {
+pub fn reclaim(dir: &Dir, bytes: u64) -> Result<Reclaimed, Error> {
     // Only cache is wanted: swapped memory counts as pinned anyway. Linux before 6.11 takes no option.
     let result = match dir.write_text("memory.reclaim", &format!("{bytes} swappiness=0")) {
         Err(error) if error.errno() == Some(Errno::EINVAL) => {
@@ -47,10 +79,11 @@ pub fn reclaim(dir: &Dir, bytes: u64) -> Result<bool, Error> {
         }
         other => other,
     };
-    // EAGAIN means that less was freed. Linux before 5.19 has no such file, and frees nothing.
-    match optional(result) {
-        Err(error) if error.errno() == Some(Errno::EAGAIN) => Ok(false),
-        other => Ok(other?.is_some()),
+    match result {
+        Ok(()) => Ok(Reclaimed::All),
+        Err(error) if error.errno() == Some(Errno::EAGAIN) => Ok(Reclaimed::Less),
+        Err(error) if error.errno() == Some(Errno::ENOENT) => Ok(Reclaimed::Unsupported),
+        Err(error) => Err(error),
     }
 }
 

@@ -10,6 +10,7 @@ mod open_files;
 pub(crate) mod parse;
 mod processes;
 mod root;
+mod swap;
 
 use std::io;
 use std::path::PathBuf;
@@ -30,12 +31,18 @@ pub trait Cgroup: Send + Sync {
     fn memory_usage(&self) -> Result<MemoryUsage, Error>;
     fn activity(&self) -> Result<Activity, Error>;
     fn memory_pressure(&self) -> Result<MemoryPressure, Error>;
-    /// The highest usage since the cgroup was made. `None` before Linux 5.19.
+    /// The highest usage since the cgroup was made. `None` if the kernel has no `memory.peak`.
     fn lifetime_peak(&self) -> Result<Option<u64>, Error>;
-    /// Returns `None` before Linux 6.12.
+    /// Returns `None` if the kernel cannot reset `memory.peak`.
     fn peak_meter(&self) -> Option<Box<dyn PeakMeter>>;
-    /// Asks the kernel to free `bytes` of cache, and says whether it freed all of that.
-    fn reclaim(&self, bytes: u64) -> Result<bool, Error>;
+    /// How often the threads that are now in it or below it have had to wait, for whatever cause.
+    fn thread_waits(&self) -> Result<u64, Error>;
+    /// Asks the kernel to free `bytes` of cache.
+    fn reclaim(&self, bytes: u64) -> Result<Reclaimed, Error>;
+    /// Lets no more of its memory go to swap until `resume_swap`. Returns whether any could have.
+    fn suspend_swap(&self) -> Result<bool, Error>;
+    /// Does nothing unless swap is suspended.
+    fn resume_swap(&self) -> Result<(), Error>;
     /// Sets `memory.high`, and unlike `write` does not wait for the reclaim that follows.
     fn throttle(&self, limit: u64) -> Result<(), Error>;
     /// Sets `memory.high` in the kernel alone, so that no owner is asked or records it. During a trial this
@@ -45,6 +52,14 @@ pub trait Cgroup: Send + Sync {
     fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error>;
     /// Sets the score of each process in the cgroup, and skips those that it has no permission for.
     fn set_oom_score_adj(&self, score: i32) -> Result<(), Error>;
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reclaimed {
+    All,
+    Less,
+    /// The kernel has no `memory.reclaim`.
+    Unsupported,
 }
 
 #[derive(Debug, Clone, Copy)]

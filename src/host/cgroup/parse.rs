@@ -38,11 +38,12 @@ pub fn key(text: &str, key: &str) -> Result<u64, String> {
 /// The parts of usage that `memory.stat` gives. `total` and `swapped` are in other files.
 pub fn memory_stat(text: &str) -> Result<MemoryUsage, String> {
     let (anonymous, shared) = (key(text, "anon")?, key(text, "shmem")?);
+    let lazily_freed = lazily_freed(text)?.min(anonymous);
+    let anonymous = anonymous - lazily_freed;
     let kernel = match optional_key(text, "kernel")? {
         Some(all) => all.saturating_sub(key(text, "slab_reclaimable")?),
         // Linux before 5.18 has no `kernel` line, so its parts are added up.
-        None => (["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"].iter())
-            .try_fold(0_u64, |sum, name| key(text, name).map(|bytes| sum.saturating_add(bytes)))?,
+        None => sum(text, &["kernel_stack", "pagetables", "percpu", "slab_unreclaimable"])?,
     };
     // Locked anonymous and shared pages leave the anon lists, and are counted already.
     let on_anon_lists = key(text, "active_anon")?.saturating_add(key(text, "inactive_anon")?);
@@ -53,8 +54,34 @@ pub fn memory_stat(text: &str) -> Result<MemoryUsage, String> {
         locked: key(text, "unevictable")?.saturating_sub(locked_and_counted),
         kernel: kernel.saturating_add(key(text, "sock")?),
         dirty: key(text, "file_dirty")?.saturating_add(key(text, "file_writeback")?),
+        huge_pages: optional_key(text, "hugetlb")?.unwrap_or(0),
+        lazily_freed,
         ..MemoryUsage::default()
     })
+}
+
+/// `MADV_FREE` moves a page from the anon lists to the file lists, and it still counts in `anon`. A page that
+/// the kernel is working on is on no list, so only what is missing from one side and extra on the other counts.
+fn lazily_freed(text: &str) -> Result<u64, String> {
+    let missing = sum(text, &["anon", "shmem"])?
+        .saturating_sub(sum(text, &["active_anon", "inactive_anon", "unevictable"])?);
+    let extra = sum(text, &["active_file", "inactive_file", "shmem"])?.saturating_sub(key(text, "file")?);
+    Ok(missing.min(extra))
+}
+
+/// The part of `memory.current` that `memory.stat` explains. It is `None` if the file has a line for huge pages,
+/// since then nothing large is left out.
+pub fn total_without_huge_pages(text: &str) -> Result<Option<u64>, String> {
+    if optional_key(text, "hugetlb")?.is_some() {
+        return Ok(None);
+    }
+    // A kernel without the line `kernel` is too old to charge huge pages.
+    let Some(kernel) = optional_key(text, "kernel")? else { return Ok(None) };
+    Ok(Some(sum(text, &["anon", "file", "sock"])?.saturating_add(kernel)))
+}
+
+fn sum(text: &str, keys: &[&str]) -> Result<u64, String> {
+    keys.iter().try_fold(0_u64, |sum, name| key(text, name).map(|bytes| sum.saturating_add(bytes)))
 }
 
 /// From `memory.stat`: the bytes that have a place in swap and also count as anonymous or shared.
@@ -111,7 +138,7 @@ mod tests {
     use super::*;
 
     const STAT: &str = "anon 1000\nfile 9000\nkernel 700\nkernel_stack 10\npagetables 20\npercpu 30\nsock 5\n\
-        shmem 200\nanon_thp 7\ninactive_anon 600\nactive_anon 500\nunevictable 130\n\
+        shmem 200\nanon_thp 7\ninactive_anon 600\nactive_anon 500\nunevictable 130\ninactive_file 8000\nactive_file 770\n\
         slab_reclaimable 400\nslab_unreclaimable 40\nfile_dirty 8\nfile_writeback 1\nfrom_a_later_kernel x\n";
 
     #[test]
@@ -129,6 +156,22 @@ mod tests {
             }
         );
         assert_eq!(memory_stat(&STAT.replace("kernel 700\n", "")).unwrap().kernel, 105);
+    }
+
+    #[test]
+    fn lazily_freed_pages_are_not_pinned_and_pages_on_no_list_are() {
+        let on_no_list = STAT.replace("inactive_anon 600", "inactive_anon 100");
+        let freed = on_no_list.replace("inactive_file 8000", "inactive_file 8500");
+        let [before, on_no_list, freed] = [STAT, &on_no_list, &freed].map(|text| memory_stat(text).unwrap());
+        assert_eq!((on_no_list.anonymous, on_no_list.lazily_freed), (1000, 0));
+        assert_eq!(freed.pinned(), before.pinned() - 500);
+    }
+
+    #[test]
+    fn huge_pages_are_pinned() {
+        let with_line = format!("{STAT}hugetlb 4000\n");
+        assert_eq!(memory_stat(&with_line).unwrap().pinned(), memory_stat(STAT).unwrap().pinned() + 4000);
+        assert_eq!([STAT, &with_line].map(total_without_huge_pages), [Ok(Some(10_705)), Ok(None)]);
     }
 
     #[test]

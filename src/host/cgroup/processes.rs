@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use nix::fcntl::OFlag;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-use super::{Cgroup, Dir, Error, parse};
+use super::{Cgroup, Dir, Error, optional, parse};
 
 /// How long killed processes get to disappear.
 const KILL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -19,6 +19,21 @@ const MOVE_PASSES: usize = 50;
 impl Dir {
     pub fn pids(&self) -> Result<Vec<i32>, Error> {
         self.read_with("cgroup.procs", parse::pids)
+    }
+
+    /// Adds up the counts of the threads in and below it. A thread that ends meanwhile, or that this process may
+    /// not see, is left out.
+    pub(super) fn voluntary_context_switches(&self) -> Result<u64, Error> {
+        let mut sum = 0_u64;
+        for thread in self.read_with("cgroup.threads", parse::pids)? {
+            let status = procfs::process::Process::new(thread).and_then(|thread| thread.status());
+            sum = sum
+                .saturating_add(status.ok().and_then(|status| status.voluntary_ctxt_switches).unwrap_or(0));
+        }
+        for child in self.children()? {
+            sum = sum.saturating_add(optional(child.voluntary_context_switches())?.unwrap_or(0));
+        }
+        Ok(sum)
     }
 
     /// Whether it, or any cgroup below it, holds a process.

@@ -48,7 +48,7 @@ pub enum SetupError {
          below it, or name another place with --cgroup-root", .0.display()
     )]
     HoldsProcesses(PathBuf),
-    #[error("{} has no cgroup.kill. Name a cgroup below the top one, on Linux 5.14 or later", .0.display())]
+    #[error("{} has no cgroup.kill. Name a cgroup below the top one. If none has that file, upgrade the kernel", .0.display())]
     NoKillFile(PathBuf),
     #[error("another resizelet is using the cgroup root {}. Stop it, or name a separate root with --cgroup-root", .0.display())]
     InUse(PathBuf),

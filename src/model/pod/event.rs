@@ -40,6 +40,7 @@ pub enum EventReason {
     ResizeWithdrawn,
     MemoryThrottled,
     MemoryThrottleLifted,
+    CacheTooSmall,
     CgroupDrift,
     Preempted,
     RoomReserved,
@@ -65,7 +66,7 @@ pub enum EventReason {
 impl EventReason {
     /// Returns whether the event is one that a caller could not infer from the outcome of its request.
     pub fn is_side_effect(self) -> bool {
-        matches!(self, Self::RevertCancelled | Self::Borrowed | Self::HookFailed)
+        matches!(self, Self::RevertCancelled | Self::Borrowed | Self::HookFailed | Self::CacheTooSmall)
     }
 
     pub fn is_warning(self) -> bool {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub struct MemoryUsage {
     /// This is `memory.current`, which includes the page cache.
     pub total: u64,
+    /// This leaves out `lazily_freed`.
     pub anonymous: u64,
     /// This is tmpfs and shared memory. The kernel counts it as cache, but cannot drop it.
     pub shared: u64,
@@ -19,15 +20,27 @@ pub struct MemoryUsage {
     /// This cache can be reclaimed only after it is written to disk.
     #[serde(default)]
     pub dirty: u64,
+    /// These come from the kernel's pool of huge pages. Only `memory_hugetlb_accounting` adds them to `total`.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub huge_pages: u64,
+    /// These anonymous pages were given back with `MADV_FREE`, and count as cache. The workload may have written
+    /// to them since, which the kernel notices only when it tries to reclaim them.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lazily_freed: u64,
+}
+
+fn is_zero(bytes: &u64) -> bool {
+    *bytes == 0
 }
 
 impl MemoryUsage {
     /// Returns the name and the size of each kind of pinned memory.
-    pub fn pinned_parts(&self) -> [(&'static str, u64); 5] {
+    pub fn pinned_parts(&self) -> [(&'static str, u64); 6] {
         [
             ("anonymous", self.anonymous),
             ("shared memory or tmpfs", self.shared),
             ("locked", self.locked),
+            ("huge pages", self.huge_pages),
             ("kernel", self.kernel),
             ("swapped", self.swapped),
         ]
@@ -59,6 +72,8 @@ pub struct MemoryPressure {
     pub stalled_micros: Option<u64>,
     /// This counts the pages that were reclaimed and then needed again.
     pub refaults: u64,
+    /// This is the size of those pages together.
+    pub refaulted_bytes: u64,
     /// This counts the page faults that had to wait for the disk.
     pub major_faults: u64,
 }

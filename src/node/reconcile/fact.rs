@@ -63,6 +63,15 @@ pub struct PlanReport {
     /// This is the plan's `from`, with every value that was read since.
     pub actual: PodValues,
     pub end: PlanEnd,
+    pub rereads: Vec<Rereads>,
+}
+
+/// A limit passed its trial and is in force, but the workload kept reading again what was reclaimed from it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Rereads {
+    pub level: Level,
+    pub limit: u64,
+    pub bytes_per_second: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -34,7 +34,7 @@ use crate::model::{HookPhase, NodePolicy, Pod, Run, Uid};
 use work::Work;
 
 pub use converge::Preview;
-pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact};
+pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, Rereads};
 pub use plan::{Plan, TrialOptions, Write, ordered_writes};
 pub use runs::rerun_init_containers_after_reboot;
 pub use task::{Action, Task};

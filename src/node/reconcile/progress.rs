@@ -1,13 +1,14 @@
 //! What follows when the files have been read or a plan reports: values come into force, room is
 //! freed, and in the end the resize is complete.
 
-use super::fact::{PlanEnd, PlanProgress, PlanReport};
+use super::fact::{PlanEnd, PlanProgress, PlanReport, Rereads};
 use super::growth::EarlyGrowth;
 use super::job::{Goal, Job, RunningTrial};
 use super::obstacle;
 use super::work::Work;
 use crate::model::{
-    Decrease, Level, NodePolicy, Obstacle, Pod, PodValues, Resource, Sizing, TrialUnderWay, Uid,
+    Decrease, EventReason, Level, NodePolicy, Obstacle, Pod, PodValues, Resource, Sizing, TrialUnderWay, Uid,
+    approximate_bytes,
 };
 use crate::node::allocate::{adoption, resize_events};
 use crate::node::now::Now;
@@ -62,7 +63,10 @@ pub fn handle_progressed(state: &mut State, work: &mut Work, pod: &Pod, progress
 
 pub fn handle_applied(state: &mut State, work: &mut Work, uid: Uid, report: PlanReport, now: Now) {
     let Some(Job::Applying(plan)) = work.job.finish() else { return };
-    let PlanReport { actual, end } = report;
+    let PlanReport { actual, end, rereads } = report;
+    for rereads in &rereads {
+        record_rereads(state, uid, rereads, now);
+    }
     let policy = *state.policy();
     state.edit(uid, Save::Later, |pod| {
         update_actuated(pod, &plan.goal, &actual, now);
@@ -91,6 +95,18 @@ pub fn handle_applied(state: &mut State, work: &mut Work, uid: Uid, report: Plan
         PlanEnd::Blocked(obstacle) if is_current => obstacle::report(state, work, uid, obstacle, now),
         _ => {}
     }
+}
+
+fn record_rereads(state: &mut State, uid: Uid, rereads: &Rereads, now: Now) {
+    let Some(pod) = state.pod(uid) else { return };
+    let message = format!(
+        "the files that {} reads no longer fit its cache: under {}, it read {} a second from disk again. \
+         If that makes it too slow, raise the limit",
+        pod.spec.describe(rereads.level),
+        approximate_bytes(rereads.limit),
+        approximate_bytes(rereads.bytes_per_second),
+    );
+    state.record(&pod, EventReason::CacheTooSmall, message, now);
 }
 
 /// Each cgroup and resource counts by itself: while the pod's own limit is held, its containers'

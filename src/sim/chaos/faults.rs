@@ -66,7 +66,8 @@ impl Chaos {
             }
             7..9 => self.sim.kernel.state().cgroup(cgroup).frozen = set,
             9..11 => self.sim.kernel.state().cgroup(cgroup).unreadable = set,
-            11..15 => self.sim.kernel.state().cgroup(cgroup).reclaim_step = Some(10 * MI),
+            11 => self.sim.kernel.state().lacks_reclaim_file = !set,
+            12..15 => self.sim.kernel.state().cgroup(cgroup).reclaim_step = Some(10 * MI),
             15..17 => {
                 self.sim.kernel.state().cgroup(cgroup).stuck_cache = if set { 150 * MI } else { 0 };
                 self.sim.kernel.state().cgroup(cgroup).is_being_written = self.random.bool();

@@ -273,7 +273,9 @@ impl Rules {
             cgroup.populated_since.is_some_and(|since| since < began) && own_limit > write.to
         });
         let is_exempt = self.without_trial.contains(&pod.uid) || (self.externally_changed.contains(&pod.uid));
-        let is_due = could_outgrow && write.peak > limit / 2 && !is_exempt;
+        // At the rate of one window, a climb from nothing would pass the limit within the next thirty.
+        let could_be_climbing = write.pinned * 31 > limit;
+        let is_due = could_outgrow && (write.peak > limit / 2 || could_be_climbing) && !is_exempt;
         require!(!is_due || write.tried_for >= WINDOW, "checked decreases: no trial before {write:?}");
         self.reached.count("decreases", true);
         self.reached.count("decreases after a trial", is_due);
@@ -375,7 +377,10 @@ impl Rules {
         for (name, cgroup) in sim.kernel.state().cgroups.iter().filter(|(name, _)| !name.starts_with('/')) {
             let is_throttled = (policy.throttling_factor.is_none() || is_owners_cgroup(name))
                 && cgroup.values[File::MemoryHigh] != Value::Max;
-            require!(cgroup.mark.is_none() && !is_throttled, "convergence: a trial is left in {name}");
+            require!(
+                cgroup.mark.is_none() && !is_throttled && !cgroup.swap_is_suspended,
+                "convergence: a trial is left in {name}"
+            );
             let has_pod = node.find(&key(&name[..1])).is_ok_and(|pod| pod.status.finished_at.is_none());
             require!(has_pod || is_owners_cgroup(name), "convergence: the cgroup {name} is left");
         }

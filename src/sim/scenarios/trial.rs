@@ -108,7 +108,7 @@ fn the_wait_for_another_trial_doubles_and_asking_again_does_not_cut_it_short() {
 #[test]
 fn a_climb_makes_the_trial_longer_and_fails_it_if_it_does_not_end() {
     let mut sim = running(Load::Climb { bytes_per_second: 10 * MI, up_to: 340 * MI });
-    assert_eq!(seconds_for(&mut sim, "= 512Mi"), (Applied, 5));
+    assert_eq!(seconds_for(&mut sim, "= 512Mi"), (Applied, 6));
 
     let mut sim = running(Load::Climb { bytes_per_second: 10 * MI, up_to: 900 * MI });
     let (outcome, seconds) = seconds_for(&mut sim, "= 512Mi");
@@ -158,8 +158,12 @@ fn a_writer_that_keeps_its_cache_dirty_is_throttled_but_not_for_long() {
 
 #[test]
 fn only_a_workload_with_a_long_and_low_past_skips_the_trial() {
-    assert_eq!(seconds_for(&mut running(Load::Steady), "= 600Mi"), (Applied, 0));
-    assert_eq!(seconds_for(&mut running(Load::Steady), "= 599Mi"), (Applied, 2));
+    for (peak, present, seconds) in [(300, 18, 0), (301, 18, 2), (300, 19, 2)] {
+        let mut sim = running(Load::Steady);
+        sim.kernel.state().want("p/c0", peak * MI);
+        sim.kernel.state().want("p/c0", present * MI);
+        assert_eq!(seconds_for(&mut sim, "= 600Mi"), (Applied, seconds), "{peak} {present}");
+    }
 
     let mut young = Sim::with_policy(with_trials());
     young.create(flexible("p", "1 1Gi"));

@@ -3,6 +3,7 @@
 use super::size::{Size, ceil_to_u64};
 use super::usage::Load;
 use crate::model::{ContainerPolicy, Resource};
+use crate::sizing::thrashing::THRASHING_PER_SECOND;
 
 const SAFETY_MARGIN: f64 = 1.25;
 /// A throttled container does not show how much CPU it wants, so its limit is doubled as a guess.
@@ -101,7 +102,11 @@ fn needed_memory_limit(load: &Load, limit: f64, headroom: f64) -> NeededLimit {
     let nearly_full = limit * NEARLY_FULL_FRACTION;
     let is_nearly_full =
         pinned >= nearly_full || (load.has_refaults && load.memory_bytes as f64 >= nearly_full);
-    let is_under_pressure = is_nearly_full && load.stalled_fraction >= MIN_STALLED_FRACTION;
+    let is_stalled = match load.stalled_fraction {
+        Some(fraction) => fraction >= MIN_STALLED_FRACTION,
+        None => load.refaults_per_second >= THRASHING_PER_SECOND as f64,
+    };
+    let is_under_pressure = is_nearly_full && is_stalled;
     let is_near_limit = limit - pinned < headroom / 2.0 + growth * DETECTION_HORIZON_SECONDS;
 
     let mut needed = pinned + headroom;

@@ -24,7 +24,8 @@ pub struct Counters {
     pub memory_bytes: u64,
     /// Pinned memory is the memory that the kernel cannot reclaim.
     pub pinned_bytes: u64,
-    pub stalled_micros: u64,
+    /// This is `None` on a kernel without pressure files.
+    pub stalled_micros: Option<u64>,
     pub refaults: u64,
     pub oom_kills: u64,
 }
@@ -41,7 +42,8 @@ pub struct Load {
     /// This is zero while pinned memory falls.
     pub pinned_growth_per_second: f64,
     /// This is the fraction of the time in which all processes waited for memory or the disk.
-    pub stalled_fraction: f64,
+    pub stalled_fraction: Option<f64>,
+    pub refaults_per_second: f64,
     pub has_refaults: bool,
     pub was_oom_killed: bool,
 }
@@ -98,7 +100,9 @@ impl UsageWindow {
             memory_bytes: counters.memory_bytes,
             pinned_bytes: counters.pinned_bytes,
             pinned_growth_per_second: per_second(oldest.counters.pinned_bytes, counters.pinned_bytes),
-            stalled_fraction: per_second(oldest.counters.stalled_micros, counters.stalled_micros) / 1e6,
+            stalled_fraction: (oldest.counters.stalled_micros.zip(counters.stalled_micros))
+                .map(|(before, after)| per_second(before, after) / 1e6),
+            refaults_per_second: per_second(oldest.counters.refaults, counters.refaults),
             has_refaults: counters.refaults > previous.counters.refaults,
             was_oom_killed: counters.oom_kills > previous.counters.oom_kills,
         })

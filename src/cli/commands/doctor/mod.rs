@@ -36,10 +36,11 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
 }
 
 fn machine(node: Option<&v1::Node>) -> Vec<(&'static str, Finding)> {
-    let mut findings = vec![("kernel", kernel::version())];
+    let mut findings = Vec::new();
     match Mount::find() {
         Err(why) => findings.push(("cgroups", bad(why.to_string()))),
         Ok(mount) => findings.extend([
+            ("kernel", kernel::features(&mount, node)),
             ("cgroups", good(format!("version 2, on {}", mount.point().display()))),
             ("controllers", cgroups::controllers(mount.point())),
             ("delegation", cgroups::delegation(&mount, node)),

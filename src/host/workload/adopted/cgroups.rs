@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Manager;
 use crate::host::actuate::PodCgroups;
-use crate::host::cgroup::{Activity, Cgroup, Dir, Error, PeakMeter, TrialMark, optional};
+use crate::host::cgroup::{Activity, Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional};
 use crate::model::{File, FileValues, MemoryPressure, MemoryUsage, Value};
 
 /// A workload's manager, and its name there.
@@ -104,7 +104,19 @@ impl Cgroup for Running {
         self.dir.peak_meter()
     }
 
-    fn reclaim(&self, bytes: u64) -> Result<bool, Error> {
+    fn thread_waits(&self) -> Result<u64, Error> {
+        self.dir.thread_waits()
+    }
+
+    fn suspend_swap(&self) -> Result<bool, Error> {
+        self.dir.suspend_swap()
+    }
+
+    fn resume_swap(&self) -> Result<(), Error> {
+        self.dir.resume_swap()
+    }
+
+    fn reclaim(&self, bytes: u64) -> Result<Reclaimed, Error> {
         self.dir.reclaim(bytes)
     }
 
@@ -170,7 +182,7 @@ impl Cgroup for Stopped {
     }
 
     fn memory_pressure(&self) -> Result<MemoryPressure, Error> {
-        Ok(MemoryPressure { stalled_micros: None, refaults: 0, major_faults: 0 })
+        Ok(MemoryPressure::default())
     }
 
     fn lifetime_peak(&self) -> Result<Option<u64>, Error> {
@@ -181,8 +193,20 @@ impl Cgroup for Stopped {
         None
     }
 
-    fn reclaim(&self, _: u64) -> Result<bool, Error> {
+    fn thread_waits(&self) -> Result<u64, Error> {
+        Ok(0)
+    }
+
+    fn suspend_swap(&self) -> Result<bool, Error> {
         Ok(false)
+    }
+
+    fn resume_swap(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn reclaim(&self, _: u64) -> Result<Reclaimed, Error> {
+        Ok(Reclaimed::Less)
     }
 
     fn write_memory_high(&self, _: Value) -> Result<(), Error> {
