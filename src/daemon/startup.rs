@@ -13,7 +13,7 @@ use super::trials;
 use crate::config::Config;
 use crate::daemon::event_loop::{self, Daemon, Handle, Host, LinuxHost, RootLimit, RootUpkeep};
 use crate::daemon::store::{Contents, Store};
-use crate::host::cgroup::{self, Cgroup, Dir, EditWatch, Mount, Root};
+use crate::host::cgroup::{self, Cgroup, Dir, EditWatch, LeftoverWatch, Mount, Root};
 use crate::host::runtime::service_process;
 use crate::host::runtime::{self, Link, StateDir};
 use crate::host::workload::{Owners, Runtime};
@@ -67,11 +67,15 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     })?;
     tracing::info!(root = %root.path().display(), capacity = %policy.capacity, allocatable = %policy.allocatable, pods = pods.len(), "starting");
     let owners = Owners::new(config.owner_context(mount, root.path(), state_dir.path()));
+    let leftovers_by_path = cgroup::leftovers_in(root.dir())?;
+    let leftovers = leftovers_by_path.values().cloned().collect();
+    let listener = handle.clone();
     let runtime = Runtime {
         root: Arc::clone(&root),
         state_dir: Arc::clone(&state_dir),
         keeper,
         edits: watch_for_edits(handle.clone()),
+        leftovers: LeftoverWatch::start(leftovers_by_path, move |all| listener.notify_leftovers(all))?,
         may_swap: config.may_swap,
     };
     let host: Arc<dyn Host> = Arc::new(LinuxHost::new(runtime, owners));
@@ -82,7 +86,7 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
             }
         }
     }
-    let stored = Stored { pods, events, catalog, held_by_orphans };
+    let stored = Stored { pods, events, catalog, held_by_orphans, leftovers };
     let node = Node::restore(policy, runtime::boot_id()?.to_owned(), stored, event_loop::now());
     for resource in
         Resource::ALL.into_iter().filter(|&resource| node.charged()[resource] > policy.allocatable[resource])

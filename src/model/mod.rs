@@ -24,6 +24,7 @@ pub use pod::capabilities::Capabilities;
 pub use pod::event::{Event, EventReason};
 pub use pod::hold::{FailedTrial, Hold, TrialFailure, TrialUnderWay};
 pub use pod::hook::{Hook, HookCall, HookPhase, HookState};
+pub use pod::leftover::Leftover;
 pub use pod::loan::{Handover, Loan, Timed};
 pub use pod::name::{
     DEFAULT_NAMESPACE, PodKey, Scope, check_dns_label, check_key, check_label, check_subdomain, closest,

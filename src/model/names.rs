@@ -24,6 +24,7 @@ impl EventReason {
             Self::MemoryThrottled => "MemoryThrottled",
             Self::MemoryThrottleLifted => "MemoryThrottleLifted",
             Self::CacheTooSmall => "CacheTooSmall",
+            Self::MemoryLeftBehind => "MemoryLeftBehind",
             Self::CgroupDrift => "CgroupDrift",
             Self::Preempted => "Preempted",
             Self::RoomReserved => "RoomReserved",

@@ -7,6 +7,7 @@ mod faults;
 mod grpc;
 mod kills;
 mod kubernetes;
+mod leftovers;
 mod loops;
 mod memory;
 mod older_kernels;

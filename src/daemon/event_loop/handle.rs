@@ -11,7 +11,7 @@ use super::subscribers::Subscribers;
 use super::waiters::Goal;
 use super::{Answer, Error, Io, Message, SchedulerFeed, Watched};
 use crate::host::runtime::Report;
-use crate::model::{NodePolicy, Pod, PodDefinition, PodKey, SchedulerMessage, SizingChange, Uid};
+use crate::model::{Leftover, NodePolicy, Pod, PodDefinition, PodKey, SchedulerMessage, SizingChange, Uid};
 use crate::node::{
     CreateOptions, Fact, Node, Now, PodFact, Preconditions, Refusal, RequestOptions, ResizeOptions,
 };
@@ -217,6 +217,10 @@ impl Handle {
             Report::AllRuns(runs) => Fact::AllRuns(runs),
             Report::Run(run) => Fact::Pod(run.pod, PodFact::Run(run)),
         }));
+    }
+
+    pub fn notify_leftovers(&self, all: Vec<Leftover>) {
+        self.send(Message::Fact(Fact::Leftovers(all)));
     }
 
     pub fn notify_edited(&self, pod: Uid) {

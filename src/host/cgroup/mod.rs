@@ -3,6 +3,7 @@
 mod capacity;
 mod dir;
 mod edits;
+mod leftovers;
 mod limits;
 mod memory;
 mod mount;
@@ -19,6 +20,7 @@ use crate::model::{File, MemoryPressure, MemoryUsage, Value};
 
 pub use dir::Dir;
 pub use edits::EditWatch;
+pub use leftovers::{LeftoverWatch, leftovers_in};
 pub use mount::Mount;
 pub use root::{
     Root, SetupError, adopted_in, container_path, lock_if_unused, pod_path, require_controllers, roots_in,

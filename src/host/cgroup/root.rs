@@ -16,6 +16,8 @@ const BEST_EFFORT: &str = "besteffort";
 const OWNER_ATTRIBUTE: &str = "user.resizelet.state-dir";
 /// Holds the same path on an adopted cgroup, so that its trial can be undone without the store.
 const ADOPTER_ATTRIBUTE: &str = "user.resizelet.adopted-by";
+/// Holds the name of a pod that has ended, on its cgroup, which stays because of the memory that it has left.
+pub(super) const LEFTOVER_ATTRIBUTE: &str = "user.resizelet.left-by";
 
 /// Why resizelet cannot run here. Each message ends with the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -171,16 +173,11 @@ impl Root {
         Ok([Dir::open(self.path())?, self.dir.ensure_child(BURSTABLE)?, self.dir.ensure_child(BEST_EFFORT)?])
     }
 
-    /// Every pod cgroup that exists.
+    /// Every pod cgroup that exists, but for those that only hold what an ended pod has left.
     pub fn pods(&self) -> Result<Vec<(Uid, Dir)>, Error> {
-        let mut dirs = self.dir.children()?;
-        for tier in [BURSTABLE, BEST_EFFORT] {
-            if let Some(tier) = optional(self.dir.child(tier))? {
-                dirs.extend(tier.children()?);
-            }
-        }
-        let uid_of = |dir: &Dir| dir.path().file_name()?.to_str()?.strip_prefix("pod")?.parse().ok();
-        Ok(dirs.into_iter().filter_map(|dir| Some((uid_of(&dir)?, dir))).collect())
+        let mut pods = pod_cgroups(&self.dir)?;
+        pods.retain(|(_, dir)| mark(dir, LEFTOVER_ATTRIBUTE).is_none());
+        Ok(pods)
     }
 
     /// Opens a pod's cgroups, making those that are missing. It writes nothing to ones that exist.
@@ -198,6 +195,17 @@ impl Root {
         }
         Ok(PerLevel { pod: dir, containers })
     }
+}
+
+pub(super) fn pod_cgroups(root: &Dir) -> Result<Vec<(Uid, Dir)>, Error> {
+    let mut dirs = root.children()?;
+    for tier in [BURSTABLE, BEST_EFFORT] {
+        if let Some(tier) = optional(root.child(tier))? {
+            dirs.extend(tier.children()?);
+        }
+    }
+    let uid_of = |dir: &Dir| dir.path().file_name()?.to_str()?.strip_prefix("pod")?.parse().ok();
+    Ok(dirs.into_iter().filter_map(|dir| Some((uid_of(&dir)?, dir))).collect())
 }
 
 /// This user's roots at or below `top`, each with its state folder. It changes nothing.

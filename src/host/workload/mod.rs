@@ -87,6 +87,7 @@ pub struct Runtime {
     pub keeper: Arc<Link>,
     /// `None` if the kernel had no inotify instance to spare.
     pub edits: Option<Arc<EditWatch>>,
+    pub leftovers: Arc<cgroup::LeftoverWatch>,
     pub may_swap: bool,
 }
 

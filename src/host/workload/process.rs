@@ -92,7 +92,9 @@ impl Workload for Process<'_> {
         if let Some(edits) = &self.runtime.edits {
             edits.forget(uid);
         }
-        let removed = self.open_pod().and_then(|dir| dir.kill().and_then(|()| dir.remove()));
+        let removed = self
+            .open_pod()
+            .and_then(|dir| dir.kill().and_then(|()| self.runtime.leftovers.remove_or_keep(self.pod, dir)));
         optional(removed).map_err(|error| error.to_string())?;
         if discard {
             self.runtime.state_dir.discard(uid).map_err(|error| error.to_string())?;

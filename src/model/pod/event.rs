@@ -41,6 +41,7 @@ pub enum EventReason {
     MemoryThrottled,
     MemoryThrottleLifted,
     CacheTooSmall,
+    MemoryLeftBehind,
     CgroupDrift,
     Preempted,
     RoomReserved,

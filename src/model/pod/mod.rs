@@ -9,6 +9,7 @@ pub mod capabilities;
 pub mod event;
 pub mod hold;
 pub mod hook;
+pub mod leftover;
 pub mod loan;
 pub mod name;
 pub mod outcome;

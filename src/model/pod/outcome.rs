@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Hold, PodKey, Resource};
+use crate::model::{Hold, Leftover, PodKey, Resource};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
@@ -33,16 +33,18 @@ pub enum AdmissionFailure {
     Unsupported(String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shortfall {
     pub resource: Resource,
     /// This is the pod's whole request, and not only the increase.
     pub requested: u64,
-    /// This is the sum of the other pods' charges and `reserved`.
+    /// This is the sum of the other pods' charges, `reserved` and `leftovers`.
     pub used: u64,
     /// Other pods have reserved this much ahead of this pod.
     #[serde(default)]
     pub reserved: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<Leftover>,
     pub allocatable: u64,
 }
 
@@ -89,7 +91,9 @@ impl fmt::Display for AdmissionFailure {
         for (index, short) in self.shortfalls().iter().enumerate() {
             let resource = short.resource;
             let requested = resource.quantity(short.requested);
-            let used = resource.quantity(short.used.saturating_sub(short.reserved));
+            let used = resource.quantity(
+                short.used.saturating_sub(short.reserved).saturating_sub(Leftover::total(&short.leftovers)),
+            );
             let allocatable = resource.quantity(short.allocatable);
             let missing = resource.quantity(short.missing());
             if index > 0 {
@@ -103,6 +107,9 @@ impl fmt::Display for AdmissionFailure {
                 )?;
                 if short.reserved > 0 {
                     write!(f, " and have reserved {} more", resource.quantity(short.reserved))?;
+                }
+                if !short.leftovers.is_empty() {
+                    write!(f, ", and {}", Leftover::summary(&short.leftovers))?;
                 }
             } else {
                 write!(f, "the pod requests {requested} {resource}, and the whole node has {allocatable}")?;

@@ -21,12 +21,16 @@ pub fn check_room(
             requested: wanted[resource],
             used: (charged[resource] - held[resource]).saturating_add(reserved[resource]),
             reserved: reserved[resource],
+            leftovers: match resource {
+                Resource::Memory => state.ledger().leftovers().to_vec(),
+                Resource::Cpu => Vec::new(),
+            },
             allocatable: state.policy().allocatable[resource],
         })
         .filter(|shortfall| shortfall.missing() > 0)
         .collect();
     let oversized: Vec<Shortfall> =
-        shortfalls.iter().copied().filter(|short| short.requested > short.allocatable).collect();
+        shortfalls.iter().filter(|short| short.requested > short.allocatable).cloned().collect();
     if !oversized.is_empty() {
         Err(AdmissionFailure::Infeasible(oversized))
     } else if !shortfalls.is_empty() {

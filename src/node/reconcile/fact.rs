@@ -2,13 +2,17 @@
 
 use std::path::PathBuf;
 
-use crate::model::{HookCall, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues, Run, Uid};
+use crate::model::{
+    HookCall, Leftover, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues, Run, Uid,
+};
 
 #[derive(Debug)]
 pub enum Fact {
     Pod(Uid, PodFact),
     /// The keeper reports every container's latest run on each new connection.
     AllRuns(Vec<Run>),
+    /// This is all the memory that ended pods have left. It comes before the `TornDown` of a pod that adds to it.
+    Leftovers(Vec<Leftover>),
     /// The config was reloaded.
     Policy(Box<NodePolicy>),
 }

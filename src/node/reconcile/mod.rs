@@ -10,6 +10,7 @@ mod fact;
 mod growth;
 mod hooks;
 mod job;
+mod leftovers;
 mod obstacle;
 mod plan;
 mod progress;
@@ -64,6 +65,7 @@ impl Reconciler {
     pub fn handle(&mut self, state: &mut State, fact: Fact, now: Now) {
         match fact {
             Fact::Policy(policy) => self.handle_policy(state, *policy, now),
+            Fact::Leftovers(all) => leftovers::handle(state, all, now),
             Fact::AllRuns(runs) => self.handle_all_runs(state, &runs, now),
             Fact::Pod(uid, fact) => {
                 // A fact about a pod that is gone changes nothing.

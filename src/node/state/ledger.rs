@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::model::{Amounts, NodePolicy, Pod, PodKey, QosClass, Resource, Sums, Uid};
+use crate::model::{Amounts, Leftover, NodePolicy, Pod, PodKey, QosClass, Resource, Sums, Uid};
 use crate::node::values::{TierSums, TierValues};
 
 /// Uids are random and resizelet makes them itself, so the quickest hash will do.
@@ -92,7 +92,9 @@ pub struct Ledger {
     receiving: BTreeSet<Uid>,
     /// This includes `held_by_orphans`.
     charged: Amounts,
+    /// The room of the cgroups that belong to no pod, those of `leftovers` included.
     held_by_orphans: Amounts,
+    leftovers: Vec<Leftover>,
     /// The sum of [`Pod::keeps`].
     kept: Sums,
     tiers: TierSums,
@@ -115,6 +117,7 @@ impl Ledger {
             receiving: BTreeSet::new(),
             charged: held_by_orphans,
             held_by_orphans,
+            leftovers: Vec::new(),
             kept: Sums::default(),
             tiers: TierSums::default(),
             // Allocatable may have risen since the pods were stored.
@@ -140,6 +143,20 @@ impl Ledger {
             self.tiers.add(&policy, pod);
         }
         self.note_room_freed();
+    }
+
+    pub fn leftovers(&self) -> &[Leftover] {
+        &self.leftovers
+    }
+
+    pub fn set_leftovers(&mut self, leftovers: Vec<Leftover>) {
+        let (before, after) = (Leftover::total(&self.leftovers), Leftover::total(&leftovers));
+        self.held_by_orphans.memory = self.held_by_orphans.memory - before + after;
+        self.charged.memory = self.charged.memory - before + after;
+        self.leftovers = leftovers;
+        if after < before {
+            self.note_room_freed();
+        }
     }
 
     fn note_room_freed(&mut self) {

@@ -11,7 +11,9 @@ use std::time::Instant;
 
 use super::now::Now;
 use super::refusal::{Preconditions, Refusal};
-use crate::model::{Amounts, Author, Catalog, Deletion, Event, EventReason, NodePolicy, Pod, PodKey, Uid};
+use crate::model::{
+    Amounts, Author, Catalog, Deletion, Event, EventReason, Leftover, NodePolicy, Pod, PodKey, Uid,
+};
 use catalog::StoredCatalog;
 use events::EventLog;
 use ledger::Ledger;
@@ -28,6 +30,7 @@ pub struct Stored {
     pub catalog: Catalog,
     /// The room of pod cgroups that run on although their records are lost.
     pub held_by_orphans: Amounts,
+    pub leftovers: Vec<Leftover>,
 }
 
 pub struct State {
@@ -40,14 +43,16 @@ pub struct State {
 
 impl State {
     pub fn new(policy: NodePolicy, boot_id: String, stored: Stored) -> Self {
-        let Stored { pods, events, catalog, held_by_orphans } = stored;
+        let Stored { pods, events, catalog, held_by_orphans, leftovers } = stored;
         let mut schedule = Schedule::default();
         for pod in &pods {
             schedule.enqueue(pod.uid);
         }
+        let mut ledger = Ledger::new(policy, pods, held_by_orphans);
+        ledger.set_leftovers(leftovers);
         Self {
             boot_id,
-            ledger: Ledger::new(policy, pods, held_by_orphans),
+            ledger,
             events: EventLog::new(events),
             catalog: StoredCatalog::new(catalog),
             schedule,
@@ -64,6 +69,10 @@ impl State {
 
     pub fn set_policy(&mut self, policy: NodePolicy) {
         self.ledger.set_policy(policy);
+    }
+
+    pub fn set_leftovers(&mut self, leftovers: Vec<Leftover>) {
+        self.ledger.set_leftovers(leftovers);
     }
 
     pub fn ledger(&self) -> &Ledger {

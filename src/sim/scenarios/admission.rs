@@ -9,8 +9,14 @@ fn contended() -> Sim {
     a.spec.restart_policy = RestartPolicy::Never;
     sim.create(a);
     sim.create(flexible("b", "1 -"));
-    let short =
-        Shortfall { resource: Resource::Cpu, requested: 3000, used: 2000, reserved: 0, allocatable: 4000 };
+    let short = Shortfall {
+        resource: Resource::Cpu,
+        requested: 3000,
+        used: 2000,
+        reserved: 0,
+        leftovers: Vec::new(),
+        allocatable: 4000,
+    };
     assert_eq!(sim.resize("b", "3 ="), Outcome::NotAdmitted(AdmissionFailure::Deferred(vec![short])));
     assert_eq!(sim.kernel.take_writes(), [""; 0]);
     sim

@@ -8,7 +8,7 @@ use procfs::{Current, Meminfo};
 use super::finding::{Finding, bad, good, warning};
 use crate::host::cgroup::{self, Cgroup, Dir, Mount};
 use crate::host::runtime::systemd;
-use crate::model::{File, Value, approximate_bytes};
+use crate::model::{File, Leftover, Value, approximate_bytes};
 use crate::v1;
 
 pub(super) fn controllers(cgroup: &Path) -> Finding {
@@ -64,10 +64,7 @@ pub(super) fn swap(mount: &Mount) -> Finding {
 }
 
 pub(super) fn protection(mount: &Mount, node: Option<&v1::Node>) -> Finding {
-    let roots: Vec<Dir> = match node {
-        Some(node) => Vec::from_iter(Dir::open(node.cgroup_root.as_ref())),
-        None => cgroup::roots_in(mount.point()).into_iter().map(|(root, _)| root).collect(),
-    };
+    let roots = roots(mount, node);
     let is_set = |root: &Dir, file| root.read(file).is_ok_and(|value| value > Value::Number(0));
     let protected: Vec<_> = roots
         .iter()
@@ -78,5 +75,27 @@ pub(super) fn protection(mount: &Mount, node: Option<&v1::Node>) -> Finding {
         _ if protected.is_empty() => good("no pod asks for memory protection"),
         none if none.is_empty() => good("every ancestor of the cgroup root passes it on"),
         warnings => warning(warnings.join(". ")),
+    }
+}
+
+pub(super) fn leftovers(mount: &Mount, node: Option<&v1::Node>) -> Finding {
+    let mut all = Vec::new();
+    for root in roots(mount, node) {
+        match cgroup::leftovers_in(&root) {
+            Ok(found) => all.extend(found.into_values().filter(|leftover| leftover.bytes > 0)),
+            Err(why) => return warning(why.to_string()),
+        }
+    }
+    if all.is_empty() {
+        good("no pod that has ended has left memory behind")
+    } else {
+        warning(format!("{}. {}", Leftover::summary(&all), Leftover::REMEDY))
+    }
+}
+
+fn roots(mount: &Mount, node: Option<&v1::Node>) -> Vec<Dir> {
+    match node {
+        Some(node) => Vec::from_iter(Dir::open(node.cgroup_root.as_ref())),
+        None => cgroup::roots_in(mount.point()).into_iter().map(|(root, _)| root).collect(),
     }
 }

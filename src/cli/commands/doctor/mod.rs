@@ -45,6 +45,7 @@ fn machine(node: Option<&v1::Node>) -> Vec<(&'static str, Finding)> {
             ("controllers", cgroups::controllers(mount.point())),
             ("delegation", cgroups::delegation(&mount, node)),
             ("swap", cgroups::swap(&mount)),
+            ("leftovers", cgroups::leftovers(&mount, node)),
             ("protection", cgroups::protection(&mount, node)),
         ]),
     }
