@@ -62,6 +62,8 @@ break_each_rule() {
   break_rule 'adopted files' src/node/values.rs 's/=> pod.policy().protection.is_some()/=> true/'
   # Releases an adopted workload with its allocation in place of its original limits.
   break_rule 'restored limits' src/node/values.rs 's/if adoption.restoring/& \&\& false/'
+  # Overlooks the limits above a container.
+  break_rule 'effective limits' src/model/resources/effective.rs 's/!is_size_of_node(limit)/& \&\& false/'
   # Writes a file at each audit.
   break_rule quiet src/host/actuate/mod.rs 's/undo_trial(&\*\*cgroup)?;/& cgroup.write(File::MemoryLow, cgroup.read(File::MemoryLow)?)?;/'
   rm -r "$copy"

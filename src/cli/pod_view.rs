@@ -1,5 +1,7 @@
 //! Convenient access to a pod as the API returns it.
 
+use crate::formats::proto;
+use crate::model::PerResource;
 use crate::v1;
 
 /// A pod with its three parts unwrapped. The daemon always sends all three.
@@ -26,6 +28,15 @@ impl PodView {
         inits.chain(self.spec.containers.iter().zip(&self.status.container_statuses))
     }
 
+    /// Whether a limit that resizelet does not set keeps a whole container below its own limit.
+    pub fn is_limited_elsewhere(&self) -> bool {
+        self.containers().any(|(_, status)| {
+            let (own, of_pod) = (proto::resources(status.actual), proto::resources(self.status.actual));
+            let granted = PerResource::from_fn(|resource| own.limit(resource).or(of_pod.limit(resource)));
+            effective_limits(status).is_some_and(|effective| effective != granted)
+        })
+    }
+
     pub fn pids(&self) -> Vec<i32> {
         let pid = |status| match state(status)? {
             v1::container_state::State::Running(running) => running.pid,
@@ -33,6 +44,11 @@ impl PodView {
         };
         self.containers().filter_map(|(_, status)| pid(status)).collect()
     }
+}
+
+/// Returns `None` unless the container is known to have a tighter limit elsewhere.
+pub fn effective_limits(status: &v1::ContainerStatus) -> Option<PerResource<Option<u64>>> {
+    status.effective.as_ref()?.limits.map(|limits| proto::resource_list(Some(limits)))
 }
 
 pub fn state(status: &v1::ContainerStatus) -> Option<&v1::container_state::State> {

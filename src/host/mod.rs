@@ -5,6 +5,7 @@
 
 pub mod actuate;
 pub mod cgroup;
+pub mod effective;
 mod linux;
 pub mod memory;
 pub mod paths;

@@ -53,6 +53,9 @@ pub use policy::settings::{
     check_trial_window, duration_text, parse_amounts, parse_duration, parse_pairs, parse_trial_window,
 };
 pub use resources::change::{Bound, Change, Difference, ResourceChanges, SizingChange};
+pub use resources::effective::{
+    CgroupLimit, Effective, LimitChain, LimitFile, Position, Subtree, TighterLimit,
+};
 pub use resources::files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, PodValues, Usage, Value};
 pub use resources::level::{Level, PerLevel};
 pub use resources::memory::{MemoryPressure, MemoryUsage, with_margin};

@@ -4,6 +4,7 @@
 //! [`Sim`] moves in the smallest steps that the daemon and its workers take. `scenarios` drive it
 //! by hand, and `chaos` at random.
 
+mod chain;
 mod chaos;
 mod client;
 mod disk;

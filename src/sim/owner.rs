@@ -12,10 +12,12 @@ use std::time::Duration;
 use super::Kernel;
 use super::kernel::no_such_cgroup;
 use crate::host::actuate::{self, PodCgroups};
-use crate::host::cgroup::{Cgroup, Error};
+use crate::host::cgroup::{Cgroup, ChainReader, Error};
 use crate::host::workload::{Found, NewPodError, Prepared, Workload};
 use crate::model::fixtures::definition;
-use crate::model::{Adoption, File, FileValues, Invalid, Owner, Pod, PodDefinition, Uid, Usage, Value};
+use crate::model::{
+    Adoption, File, FileValues, Invalid, LimitChain, Owner, Pod, PodDefinition, Uid, Usage, Value,
+};
 use crate::node::PodFact;
 
 #[derive(Clone)]
@@ -300,6 +302,10 @@ impl Workload for AdoptedUnit<'_> {
 
     fn usage(&self, container: usize) -> Result<Usage, Error> {
         Ok(Usage { memory: self.open_cgroups()?.containers[container].memory_usage()?, ..Usage::default() })
+    }
+
+    fn limit_chain(&self, _: usize, _: &mut ChainReader) -> Result<LimitChain, Error> {
+        Ok(self.owner.kernel.state().limit_chain(self.name))
     }
 
     fn start(&self, _: usize, _: i32) -> Option<PodFact> {

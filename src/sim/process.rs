@@ -6,10 +6,10 @@ use super::FakeHost;
 use super::kernel::no_such_cgroup;
 use super::load::Load;
 use crate::host::actuate::PodCgroups;
-use crate::host::cgroup::Error;
+use crate::host::cgroup::{ChainReader, Error};
 use crate::host::runtime::Report;
 use crate::host::workload::{Prepared, Workload};
-use crate::model::{Exit, ExitReason, Pod, ProcessId, Run, Usage};
+use crate::model::{Exit, ExitReason, LimitChain, Pod, ProcessId, Run, Usage};
 use crate::node::PodFact;
 
 pub const TERMINATED: i32 = 143;
@@ -70,6 +70,10 @@ impl Workload for FakeProcess<'_> {
 
     fn usage(&self, container: usize) -> Result<Usage, Error> {
         Ok(Usage { memory: self.open_cgroups()?.containers[container].memory_usage()?, ..Usage::default() })
+    }
+
+    fn limit_chain(&self, container: usize, _: &mut ChainReader) -> Result<LimitChain, Error> {
+        Ok(self.host.kernel.state().limit_chain(&cgroup_name(self.pod, container)))
     }
 
     fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact> {

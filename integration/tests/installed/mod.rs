@@ -2,6 +2,7 @@
 
 mod adoption;
 mod package;
+mod reporting;
 
 use std::fs;
 

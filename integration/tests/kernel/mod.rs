@@ -3,6 +3,7 @@ mod autoscaler;
 mod bad_input;
 mod commands;
 mod during_trial;
+mod effective;
 mod faults;
 mod grpc;
 mod kills;

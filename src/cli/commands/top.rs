@@ -14,7 +14,7 @@ use crate::v1;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "A full bar is the limit, or the node's capacity if there is no limit. | marks the request. THROTTLED is the share of \
+    after_help = "A full bar is the effective limit, or the node's capacity if there is no limit. | marks the request. THROTTLED is the share of \
     periods in which the CPU limit was hit. PRESSURE is the share of the last 10 s spent waiting for CPU, and for memory.\n\n\
     When piped, it prints once."
 )]

@@ -164,7 +164,26 @@ fn container_status(spec: &v1::Container, status: &v1::ContainerStatus) -> Value
     if status.boost_end_time.is_some() {
         object["boostedUntil"] = time(status.boost_end_time);
     }
+    if let Some(effective) = &status.effective {
+        object["effective"] = without_empty(json!({
+            "limits": proto::resource_list(effective.limits).to_json(),
+            "tighterLimits": effective.tighter.iter().map(tighter_limit).collect::<Value>(),
+            "error": effective.error,
+        }));
+    }
     object
+}
+
+fn tighter_limit(tighter: &v1::TighterLimit) -> Value {
+    let position = match tighter.position() {
+        v1::CgroupPosition::Unspecified => "Unknown",
+        v1::CgroupPosition::Above => "Above",
+        v1::CgroupPosition::Own => "Own",
+        v1::CgroupPosition::Below => "Below",
+    };
+    let value =
+        proto::resource(tighter.resource()).map(|resource| resource.quantity(tighter.amount).to_string());
+    json!({"cgroupPath": tighter.cgroup_path, "position": position, "file": tighter.file, "value": value})
 }
 
 fn terminated(exit: &v1::ContainerTerminated) -> Value {

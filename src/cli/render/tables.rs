@@ -3,7 +3,7 @@
 use super::columns::{age, row};
 use super::json;
 use super::verdict::amount;
-use crate::cli::pod_view::{PodView, state};
+use crate::cli::pod_view::{PodView, effective_limits, state};
 use crate::formats::proto;
 use crate::model::{
     Author, Bounds, LimitRange, PodDefinition, Quota, QuotaUse, Resource, Resources, Sizing,
@@ -50,10 +50,22 @@ pub fn pod_row(pod: &PodView, wide: bool) -> Vec<String> {
     cells
 }
 
-pub fn actual_totals(pod: &PodView) -> Option<Resources> {
+fn actual_totals(pod: &PodView) -> Option<Resources> {
+    totals(pod, |status| proto::resources(status.actual))
+}
+
+/// Returns the actual totals, with the limits that the pod can really use.
+pub fn effective_totals(pod: &PodView) -> Option<Resources> {
+    totals(pod, |status| {
+        let actual = proto::resources(status.actual);
+        Resources { limits: effective_limits(status).unwrap_or(actual.limits), ..actual }
+    })
+}
+
+fn totals(pod: &PodView, of_container: fn(&v1::ContainerStatus) -> Resources) -> Option<Resources> {
     let whole = v1::Pod { metadata: Some(pod.metadata.clone()), spec: Some(pod.spec.clone()), status: None };
     let spec = PodDefinition::from_wire(whole).ok()?.spec;
-    let containers = pod.containers().map(|(_, status)| proto::resources(status.actual)).collect();
+    let containers = pod.containers().map(|(_, status)| of_container(status)).collect();
     let sizing = Sizing { pod: proto::resources(pod.status.actual), containers };
     Some(sizing.totals(&spec))
 }
@@ -105,6 +117,7 @@ pub fn resize_state(pod: &PodView) -> &'static str {
         v1::Outcome::Infeasible => "Infeasible",
         v1::Outcome::InProgress if !verdict.holds.is_empty() => "Held",
         v1::Outcome::InProgress => "InProgress",
+        _ if pod.is_limited_elsewhere() => "Limited",
         _ if pod.status.timed.is_some() => "Timed",
         _ if pod.containers().any(|(_, status)| status.boost_end_time.is_some()) => "Boosted",
         _ => "-",

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::output::escape_control;
 use super::style::{Style, Tone};
-use super::tables::{actual_totals, resize_state, rounded};
+use super::tables::{effective_totals, resize_state, rounded};
 use crate::cli::pod_view::PodView;
 use crate::formats::proto;
 use crate::model::{PerResource, Resource};
@@ -101,7 +101,7 @@ pub fn draw(earlier: &Sample, later: &Sample, style: Style) -> Vec<String> {
         .collect();
     rows.sort_by_key(|(pod, load)| (resize_state(pod) == "-", std::cmp::Reverse(load.used.cpu)));
     for (pod, load) in rows {
-        let totals = actual_totals(pod).unwrap_or_default();
+        let totals = effective_totals(pod).unwrap_or_default();
         let [cpu, memory] = Resource::ALL.map(|resource| {
             let used = load.used[resource];
             let request = totals.requests[resource];

@@ -4,6 +4,7 @@ mod audit;
 mod auth;
 mod connections;
 mod containers;
+mod effective;
 mod errors;
 mod limits;
 mod logs;

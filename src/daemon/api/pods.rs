@@ -6,9 +6,11 @@ use std::time::Duration;
 use tonic::Status;
 
 use super::auth::Caller;
-use super::{Service, present};
+use super::{Service, effective, present};
 use crate::daemon::event_loop::{Answer, Error, Mode, Timing};
 use crate::formats::proto;
+use crate::host::cgroup::ChainReader;
+use crate::host::effective::read_chains;
 use crate::host::{memory, workload};
 use crate::model::{
     ADOPT_ANNOTATION, Credentials, Invalid, Obstacle, Outcome, Pod, PodDefinition, PodKey, Recommendation,
@@ -93,10 +95,14 @@ impl Service {
 
     pub async fn present_all(&self, pods: Vec<Arc<Pod>>, with_usage: bool) -> Result<Vec<v1::Pod>, Status> {
         let mut shown: Vec<v1::Pod> = pods.iter().map(|pod| self.present(pod)).collect();
-        if !with_usage {
-            return Ok(shown);
-        }
         self.on_host(move |host| {
+            let mut reader = ChainReader::default();
+            for (pod, shown) in pods.iter().zip(&mut shown) {
+                effective::add_to_status(shown, pod, &read_chains(host, pod, &mut reader));
+            }
+            if !with_usage {
+                return shown;
+            }
             for (pod, status) in pods.iter().zip(shown.iter_mut().filter_map(|shown| shown.status.as_mut())) {
                 for (index, container) in status
                     .init_container_statuses
@@ -168,7 +174,7 @@ impl Service {
 
     pub async fn resize_response(
         &self,
-        Answer { pod, mut outcome, effect, changes, preview, restarted, notes }: Answer,
+        Answer { pod, mut outcome, effect, changes, preview, restarted, mut notes }: Answer,
         caller: &Caller,
     ) -> Result<v1::ResizePodResponse, Status> {
         let plan = preview.as_ref().map(|preview| present::plan(&pod, preview));
@@ -184,9 +190,14 @@ impl Service {
                 Err(why) => Outcome::InProgress(Some(Obstacle::Failed(why))),
             };
         }
+        let read = Arc::clone(&pod);
+        let chains = self.on_host(move |host| read_chains(host, &read, &mut ChainReader::default())).await?;
+        let mut shown = self.present(&pod);
+        effective::add_to_status(&mut shown, &pod, &chains);
+        notes.extend(effective::notes(&pod, &chains));
         Ok(v1::ResizePodResponse {
             verdict: Some(present::verdict(&outcome)),
-            pod: Some(caller.redact(self.present(&pod))),
+            pod: Some(caller.redact(shown)),
             effect: present::effect(effect),
             changes: present::changes(&pod, &changes),
             plan,

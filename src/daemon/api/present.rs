@@ -232,6 +232,7 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
         actual: Some(pod.status.actuated.containers[index].into()),
         cgroup_path: cgroup_path(root, pod, Level::Container(index)).display().to_string(),
         usage: None,
+        effective: None,
         boost_end_time: pod.boosted_until(index).map(time_to_wire),
     }
 }

@@ -110,7 +110,7 @@ impl Dir {
         }
     }
 
-    fn child_paths(&self) -> Result<Vec<PathBuf>, Error> {
+    pub(super) fn child_paths(&self) -> Result<Vec<PathBuf>, Error> {
         let mut paths = Vec::new();
         // Each child directory adds a link, so a leaf has two and its dozens of files need not be listed.
         if nix::sys::stat::fstat(&self.fd).is_ok_and(|stat| stat.st_nlink == 2) {

@@ -1,6 +1,7 @@
 //! The only code that touches cgroupfs. A failed read is an error, never a number.
 
 mod capacity;
+mod chain;
 mod dir;
 mod edits;
 mod leftovers;
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 
 use crate::model::{File, MemoryPressure, MemoryUsage, Value};
 
+pub use chain::ChainReader;
 pub use dir::Dir;
 pub use edits::EditWatch;
 pub use leftovers::{LeftoverWatch, leftovers_in};

@@ -16,11 +16,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::host::actuate::PodCgroups;
-use crate::host::cgroup::{self, EditWatch, Root};
+use crate::host::cgroup::{self, ChainReader, EditWatch, Root};
 use crate::host::runtime::{Link, StateDir};
 use crate::model::{
-    ADOPT_ANNOTATION, Annotations, Credentials, Invalid, Level, Owner, Pod, PodDefinition, PodSpec, Usage,
-    reject,
+    ADOPT_ANNOTATION, Annotations, Credentials, Invalid, Level, LimitChain, Owner, Pod, PodDefinition,
+    PodSpec, Usage, reject,
 };
 use crate::node::PodFact;
 
@@ -38,6 +38,8 @@ pub trait Workload {
     /// Opens the cgroups where they were last seen. It makes none, and does not ask an owner.
     fn open_cgroups(&self) -> Result<PodCgroups, cgroup::Error>;
     fn usage(&self, container: usize) -> Result<Usage, cgroup::Error>;
+    /// Reads the limits of the cgroups that the container's processes are in, or would be in if it ran.
+    fn limit_chain(&self, container: usize, reader: &mut ChainReader) -> Result<LimitChain, cgroup::Error>;
     /// Starts the container's next run. Returns the result, or `None` if the keeper reports it later.
     fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact>;
     /// Returns once the container has stopped. It is no error if it had stopped already.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use super::{Prepared, Runtime, StartedKind, Workload};
 use crate::host::actuate::PodCgroups;
-use crate::host::cgroup::{self, Cgroup, Dir, container_path, optional, pod_path};
+use crate::host::cgroup::{self, Cgroup, ChainReader, Dir, container_path, optional, pod_path};
 use crate::host::runtime::{self, Launch};
-use crate::model::{Credentials, Invalid, Level, Pod, PodDefinition, Role, Usage};
+use crate::model::{Credentials, Invalid, Level, LimitChain, Pod, PodDefinition, Role, Usage};
 use crate::node::PodFact;
 
 pub static KIND: StartedKind =
@@ -73,6 +73,11 @@ impl Workload for Process<'_> {
         let mut usage = self.open_container(container)?.usage()?;
         usage.cpu.pod_throttled_periods = self.open_pod()?.cpu_stat()?.throttled_periods;
         Ok(usage)
+    }
+
+    fn limit_chain(&self, container: usize, reader: &mut ChainReader) -> Result<LimitChain, cgroup::Error> {
+        let root = self.runtime.root.path();
+        reader.read_in_root(root, &container_path(root, self.pod, container))
     }
 
     fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact> {

@@ -72,6 +72,7 @@ impl Chaos {
                 None => pod.intent.deletion.is_some(),
             };
             require!(is_stored, "acknowledged requests: {} was answered before it was stored", pod.key);
+            self.check_effective_limits()?;
         }
         Ok(())
     }

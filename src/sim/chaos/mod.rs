@@ -10,6 +10,7 @@ mod calls;
 mod faults;
 mod overrides;
 mod preemption_rules;
+mod reporting_rules;
 mod requests;
 mod rules;
 mod scheduling;
@@ -46,6 +47,8 @@ struct Chaos {
     calls: Vec<OpenCall>,
     snapshots: Vec<Call<Snapshot>>,
     random: Rng,
+    /// It chooses the limits around the pods, which change no decision.
+    random_for_limits: Rng,
     /// Whether the run also has timed resizes, loans, parking, boosts and hooks.
     has_overrides: bool,
     has_adoption: bool,
@@ -78,6 +81,7 @@ impl Chaos {
             calls: Vec::new(),
             snapshots: Vec::new(),
             random,
+            random_for_limits: Rng::with_seed(seed),
             has_overrides: seed % 3 == 2,
             has_adoption: seed % 4 == 1,
             verbose,

@@ -61,6 +61,7 @@ impl Reached {
         "restarts of units for a resize",
         "new incarnations",
         "edits by the owner that stay",
+        "tighter limits that are named",
         "releases",
         "releases with restored limits",
         "crashes in a restore",

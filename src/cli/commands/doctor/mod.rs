@@ -5,6 +5,7 @@ mod config;
 mod daemon;
 mod finding;
 mod kernel;
+mod pods;
 
 use self::finding::{Finding, bad, good};
 use crate::cli::render::output::{escape_control, print};
@@ -20,6 +21,7 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     findings.push(("socket", socket));
     if let Some(node) = &node {
         findings.push(("scheduler", daemon::scheduler(node)));
+        findings.extend(pods::check(context).await);
     }
 
     let style = Style::for_stdout();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{describe_preemption, listing, section};
-use crate::cli::pod_view::{PodView, state};
+use crate::cli::pod_view::{PodView, effective_limits, state};
 use crate::cli::render::columns::{age, row, table};
 use crate::cli::render::json;
 use crate::cli::render::tables::{
@@ -31,11 +31,12 @@ pub fn pod(pod: &PodView, events: &[v1::Event]) -> String {
             true => "Init container",
             false => "Container",
         };
-        let text = format!(
-            "{}\n\n{}",
+        let mut parts = vec![
             describe_container(spec, status),
-            resources_table(spec.resources, status.allocated, status.actual)
-        );
+            resources_table(spec.resources, status.allocated, status.actual),
+        ];
+        parts.extend(describe_effective_limits(status));
+        let text = parts.join("\n\n");
         sections.push(section(&format!("{kind} {}", spec.name), &text));
     }
     let conditions = status.conditions.iter().map(|condition| {
@@ -192,6 +193,20 @@ fn describe_container(spec: &v1::Container, status: &v1::ContainerStatus) -> Str
         ("CPU Usage:", status.usage.as_ref().map(cpu_usage).unwrap_or_default()),
     ];
     table(rows.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| row([label, text])))
+}
+
+fn describe_effective_limits(status: &v1::ContainerStatus) -> Option<String> {
+    let effective = status.effective.as_ref()?;
+    let limits = match effective_limits(status) {
+        Some(limits) => {
+            let [cpu, memory] = Resource::ALL.map(|resource| amount(resource, limits[resource], "none"));
+            format!("cpu={cpu},memory={memory}")
+        }
+        None => format!("unknown: {}", effective.error),
+    };
+    let mut rows = vec![row([&"Effective Limits:", &limits])];
+    rows.extend(effective.tighter.iter().map(|tighter| row([&"Tighter Limit:", &tighter.message])));
+    Some(table(rows))
 }
 
 fn command_line<'a>(words: impl IntoIterator<Item = &'a String>) -> String {

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use super::{Prepared, Workload};
 use crate::host::actuate::PodCgroups;
-use crate::host::cgroup::{self, Dir};
-use crate::model::{Adoption, Pod, Usage};
+use crate::host::cgroup::{self, ChainReader, Dir};
+use crate::model::{Adoption, CgroupLimit, File, LimitChain, LimitFile, Pod, Usage};
 use crate::node::PodFact;
 use cgroups::Running;
 
@@ -39,6 +39,19 @@ impl Workload for Adopted<'_> {
 
     fn usage(&self, _: usize) -> Result<Usage, cgroup::Error> {
         Dir::open(&self.adoption.path)?.usage()
+    }
+
+    fn limit_chain(&self, _: usize, reader: &mut ChainReader) -> Result<LimitChain, cgroup::Error> {
+        let Adoption { path, incarnation, left_alone, .. } = self.adoption;
+        let mut chain = reader.read(path)?;
+        // A stopped workload will start with the `memory.high` in its owner's record.
+        if incarnation.is_none()
+            && chain.own.limits.is_empty()
+            && let Some(amount) = left_alone[File::MemoryHigh].number()
+        {
+            chain.own.limits.push(CgroupLimit { cgroup: path.clone(), file: LimitFile::MemoryHigh, amount });
+        }
+        Ok(chain)
     }
 
     fn start(&self, _: usize, _: i32) -> Option<PodFact> {

@@ -1,0 +1,45 @@
+//! What resizelet reports of units and containers is what the kernel enforces.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn a_slice_a_units_own_settings_and_podmans_inner_cgroup_are_named_as_tighter_limits() {
+    let ctl = ctl();
+    let _slice = Cleanup("systemctl revert tight.slice".into());
+    let _unit = service("tight", "Slice=tight.slice\nMemoryMax=70M\nMemoryHigh=90M\nAllowedCPUs=0");
+    shell("systemctl set-property --runtime tight.slice MemoryMax=80M");
+    ctl.ok("adopt tight --unit tight --cpu 1");
+    assert_eq!(ctl.pod("tight").container()["effective"], json!(null));
+    let unit = "/sys/fs/cgroup/tight.slice/tight.service, its own cgroup";
+    let named = [
+        "killed at 80Mi memory by memory.max of /sys/fs/cgroup/tight.slice, a cgroup above it",
+        &format!("stalled at 90Mi memory by memory.high of {unit}"),
+        &format!("confined to 1 cpu by cpuset.cpus of {unit}"),
+    ];
+    for command in ["resize tight --cpu 1500m --memory 300Mi", "describe pod tight", "doctor"] {
+        assert_mentions(&ctl.ok(command), &named);
+    }
+    assert_eq!(ctl.pod("tight").container()["effective"]["limits"], json!({"cpu": "1", "memory": "80Mi"}));
+    assert_eq!([show("tight.slice", "MemoryMax"), show("tight", "MemoryHigh")], ["83886080", "94371840"]);
+
+    let (scope, _container) = podman_scope("inner", "--memory 80m");
+    let said = ctl.ok(&format!("adopt inner --unit {scope} --memory 300Mi"));
+    assert_mentions(
+        &said,
+        &["killed at 80Mi memory by memory.max", &format!("{scope}/container, a cgroup below")],
+    );
+    assert_eq!(ctl.pod("inner").container()["effective"]["limits"], json!({"memory": "80Mi"}));
+}
+
+/// Starts a Podman container that has only busybox, and returns the name of its scope.
+pub fn podman_scope(name: &str, flags: &str) -> (String, Cleanup) {
+    let root = format!("/run/{name}-root");
+    let id = shell(&format!(
+        "mkdir -p {root}/bin; cp /bin/busybox {root}/bin; podman run --detach --name {name} --network host \
+         --stop-signal KILL {flags} --rootfs {root} /bin/busybox sleep 99999"
+    ));
+    let cleanup = Cleanup(format!("resizectl release {name}; podman rm --force {name}; rm -r {root}"));
+    (format!("libpod-{id}.scope"), cleanup)
+}

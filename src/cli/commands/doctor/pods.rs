@@ -1,0 +1,52 @@
+//! Checks that pods get what they were granted.
+
+use super::finding::{Finding, good, warning};
+use crate::cli::pod_view::PodView;
+use crate::cli::{Context, Failure, client};
+use crate::model::DEFAULT_NAMESPACE;
+use crate::v1;
+
+pub(super) async fn check(context: &Context) -> Vec<(&'static str, Finding)> {
+    let pods = match active_pods(context).await {
+        Ok(pods) => pods,
+        Err(failure) => {
+            return vec![("limits", warning(format!("the pods cannot be listed: {}", failure.message)))];
+        }
+    };
+    let mut limits: Vec<Finding> = pods.iter().flat_map(tighter_limits).collect();
+    if limits.is_empty() {
+        limits.push(good("every pod can use the limits that it was given"));
+    }
+    limits.into_iter().map(|finding| ("limits", finding)).collect()
+}
+
+async fn active_pods(context: &Context) -> Result<Vec<PodView>, Failure> {
+    let pods = client::list_pods(&mut context.connect().await?, "").await?;
+    let is_active = |pod: &PodView| matches!(pod.status.phase(), v1::Phase::Pending | v1::Phase::Running);
+    Ok(pods.into_iter().map(PodView::from).filter(is_active).collect())
+}
+
+fn name_of(pod: &PodView) -> String {
+    match &*pod.metadata.namespace {
+        DEFAULT_NAMESPACE => format!("pod {}", pod.metadata.name),
+        namespace => format!("pod {namespace}/{}", pod.metadata.name),
+    }
+}
+
+fn tighter_limits(pod: &PodView) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (_, status) in pod.containers() {
+        let Some(effective) = &status.effective else { continue };
+        let who = format!("container {} of {}", status.name, name_of(pod));
+        if !effective.error.is_empty() {
+            findings.push(warning(format!("{who} may have a tighter limit elsewhere: {}", effective.error)));
+        }
+        for tighter in &effective.tighter {
+            findings.push(warning(format!(
+                "{who} has a tighter limit: {}. Raise that limit, or resize the pod to fit it",
+                tighter.message
+            )));
+        }
+    }
+    findings
+}
