@@ -64,6 +64,8 @@ break_each_rule() {
   break_rule 'restored limits' src/node/values.rs 's/if adoption.restoring/& \&\& false/'
   # Overlooks the limits above a container.
   break_rule 'effective limits' src/model/resources/effective.rs 's/!is_size_of_node(limit)/& \&\& false/'
+  # Shows the limits that were written, after someone else has changed them.
+  break_rule 'actual limits' src/node/reconcile/actual.rs 's/if is_shown/& \&\& false/'
   # Writes a file at each audit.
   break_rule quiet src/host/actuate/mod.rs 's/undo_trial(&\*\*cgroup)?;/& cgroup.write(File::MemoryLow, cgroup.read(File::MemoryLow)?)?;/'
   rm -r "$copy"

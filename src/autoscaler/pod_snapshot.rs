@@ -73,6 +73,10 @@ impl PodSnapshot {
             pod: proto::resources(status.actual),
             containers: containers.iter().map(|container| proto::resources(container.actual)).collect(),
         };
+        // An edit by someone else is no resize that is under way, or that could be withdrawn.
+        if status.adoption.as_ref().is_some_and(|adoption| adoption.drifted) {
+            actual.clone_from(&allocated);
+        }
         let is_boosted = containers.iter().any(|container| container.boost_end_time.is_some());
         if is_boosted {
             allocated = allocated.with_cpu_of(&desired);

@@ -28,6 +28,11 @@ impl PodView {
         inits.chain(self.spec.containers.iter().zip(&self.status.container_statuses))
     }
 
+    /// Whether someone else has changed a limit of an adopted workload.
+    pub fn has_drifted(&self) -> bool {
+        self.status.adoption.as_ref().is_some_and(|adoption| adoption.drifted)
+    }
+
     /// Whether a limit that resizelet does not set keeps a whole container below its own limit.
     pub fn is_limited_elsewhere(&self) -> bool {
         self.containers().any(|(_, status)| {

@@ -121,6 +121,11 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFac
     }
 }
 
+/// Reads a pod's files outside any task. It changes nothing, and asks no owner.
+pub fn read_files(host: &dyn Host, pod: &Pod) -> Option<PodValues> {
+    host.workload(pod).open_cgroups().ok()?.try_map(|cgroup| actuate::read_values(&**cgroup)).ok()
+}
+
 fn is_running(workload: &dyn Workload) -> bool {
     let Ok(cgroups) = workload.open_cgroups() else { return false };
     cgroups.containers.iter().any(|cgroup| cgroup.activity().is_ok_and(|activity| activity.populated))

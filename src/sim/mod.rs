@@ -26,9 +26,9 @@ use jiff::Timestamp;
 
 use crate::daemon::event_loop::{self, EventLoop, Handle, Inbox, Io, Message};
 use crate::daemon::store::{self, Batch};
-use crate::host::tasks::OpenCgroups;
+use crate::host::tasks::{self, OpenCgroups};
 use crate::host::{Host, actuate};
-use crate::model::{Amounts, NodePolicy, Pod, parse_amounts};
+use crate::model::{Amounts, NodePolicy, Pod, PodValues, parse_amounts};
 use crate::node::{Action, Fact, Node, Now, Stored, TierValues};
 use disk::Disk;
 use scheduler::Link;
@@ -102,6 +102,10 @@ impl Io for SimIo<'_> {
 
     fn is_populated(&self, pod: &Pod, container: usize) -> bool {
         self.host.processes().is_populated(pod, container)
+    }
+
+    fn read_files(&self, pod: &Pod) -> Option<PodValues> {
+        tasks::read_files(self.host, pod)
     }
 }
 

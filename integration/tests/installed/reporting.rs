@@ -33,6 +33,25 @@ fn a_slice_a_units_own_settings_and_podmans_inner_cgroup_are_named_as_tighter_li
     assert_eq!(ctl.pod("inner").container()["effective"]["limits"], json!({"memory": "80Mi"}));
 }
 
+#[test]
+fn the_actual_limit_is_the_kernels_after_an_edit_through_the_owner() {
+    let (ctl, _unit) = (ctl(), service("edited", ""));
+    ctl.ok("adopt edited --unit edited --memory 200Mi");
+    shell("systemctl set-property --runtime edited MemoryMax=120M");
+    let pod =
+        ctl.pod_when("edited", "the edit is seen", |pod| pod.0["status"]["adoption"]["drifted"] == true);
+    assert_eq!(pod.container()["resources"]["limits"]["memory"], "120Mi");
+    for command in ["get pods", "top --interval 100ms"] {
+        assert_mentions(&ctl.ok(command), &["120Mi", "Drifted"]);
+    }
+    assert_mentions(&ctl.ok("doctor"), &["pod edited has drifted", "120Mi instead of 200Mi"]);
+    assert_mentions(&ctl.ok("resize edited --memory 200Mi"), &["resized: memory 120Mi -> 200Mi"]);
+
+    pod.cgroup().write("memory.max", "150M");
+    assert_mentions(&ctl.ok("resize edited --memory 200Mi"), &["resized: memory 150Mi -> 200Mi"]);
+    assert_eq!(pod.cgroup().mebibytes("memory.max"), 200);
+}
+
 /// Starts a Podman container that has only busybox, and returns the name of its scope.
 pub fn podman_scope(name: &str, flags: &str) -> (String, Cleanup) {
     let root = format!("/run/{name}-root");

@@ -117,6 +117,7 @@ pub fn resize_state(pod: &PodView) -> &'static str {
         v1::Outcome::Infeasible => "Infeasible",
         v1::Outcome::InProgress if !verdict.holds.is_empty() => "Held",
         v1::Outcome::InProgress => "InProgress",
+        _ if pod.has_drifted() => "Drifted",
         _ if pod.is_limited_elsewhere() => "Limited",
         _ if pod.status.timed.is_some() => "Timed",
         _ if pod.containers().any(|(_, status)| status.boost_end_time.is_some()) => "Boosted",

@@ -10,7 +10,7 @@ pub fn add_to_status(shown: &mut v1::Pod, pod: &Pod, chains: &Chains) {
     let containers = status.init_container_statuses.iter_mut().chain(&mut status.container_statuses);
     for (index, (container, chain)) in containers.zip(chains).enumerate() {
         container.effective = match chain {
-            Ok(chain) => effective(pod.effective_limits(&pod.status.actuated, index, chain)),
+            Ok(chain) => effective(pod.effective_limits(pod.actual(), index, chain)),
             Err(why) => Some(v1::EffectiveLimits { error: why.clone(), ..Default::default() }),
         };
     }

@@ -294,5 +294,6 @@ fn bounded(wait: Duration) -> Duration {
 fn find_for_resize(node: &mut Node, io: &dyn Io, key: &PodKey) -> Result<Arc<Pod>, Refusal> {
     let pod = Arc::clone(node.find(key)?);
     node.note_foreign_processes(&pod, |container| io.is_populated(&pod, container));
-    Ok(pod)
+    node.note_recent_edit(&pod, || io.read_files(&pod));
+    Ok(Arc::clone(node.find(key)?))
 }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use crate::daemon::store::{self, Batch};
-use crate::model::{Event, Pod, PodKey};
+use crate::model::{Event, Pod, PodKey, PodValues};
 use crate::node::{Action, Fact, Node, Now, PodChange, Refusal, TierValues};
 use changes::Change;
 use pending_creates::PendingCreates;
@@ -79,6 +79,8 @@ pub trait Io {
     fn dispatch(&mut self, actions: Vec<Action>, tiers: Option<TierValues>);
     /// Whether a container's cgroup holds a process, or may.
     fn is_populated(&self, pod: &Pod, container: usize) -> bool;
+    /// What a pod's cgroup files hold now, if they can be read.
+    fn read_files(&self, pod: &Pod) -> Option<PodValues>;
 }
 
 type Reply = oneshot::Sender<Result<Answer, Error>>;

@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use super::workers::Workers;
 use super::{EventLoop, Fatal, Host, Inbox, Io, Message, SHUTDOWN_TIMEOUT};
 use crate::daemon::store::{self, Batch, Store};
-use crate::model::{Event, Pod, escape_control};
+use crate::host::tasks;
+use crate::model::{Event, Pod, PodValues, escape_control};
 use crate::node::{Action, Node, Now, PodChange, TierValues};
 
 pub struct Daemon {
@@ -42,6 +43,10 @@ impl Io for DaemonIo {
 
     fn is_populated(&self, pod: &Pod, container: usize) -> bool {
         self.workers.host().processes().is_populated(pod, container)
+    }
+
+    fn read_files(&self, pod: &Pod) -> Option<PodValues> {
+        tasks::read_files(self.workers.host(), pod)
     }
 }
 

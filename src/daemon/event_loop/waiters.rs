@@ -73,15 +73,13 @@ impl Goal {
             && after.intent.labels == before.intent.labels
             && after.intent.annotations == before.intent.annotations
             && after.overrides.timed == before.overrides.timed
-            && after.overrides.parking == before.overrides.parking;
+            && after.overrides.parking == before.overrides.parking
+            && after.has_drifted() == before.has_drifted();
         Self {
             uid: before.uid,
             until: Until::Resized { generation: after.intent.generation, deadline },
             effect: if is_unchanged { Effect::Unchanged } else { Effect::Changed },
-            changes: before
-                .without_boost(&before.status.actuated)
-                .differences(&after.intent.desired)
-                .collect(),
+            changes: before.without_boost(before.actual()).differences(&after.intent.desired).collect(),
             runs: before.status.containers.iter().map(|status| status.runs).collect(),
             first_event: None,
         }

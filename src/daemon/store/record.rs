@@ -32,6 +32,8 @@ pub struct PodRecord {
     desired: Sizing,
     allocated: Sizing,
     actuated: Sizing,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    observed: Option<Box<Sizing>>,
     charged: Amounts,
     pending: Option<Pending>,
     in_progress: Option<InProgress>,
@@ -85,6 +87,7 @@ impl From<&Pod> for PodRecord {
         let Overrides { timed, lenders, lent, parking, boost } = overrides;
         let Status {
             actuated,
+            observed,
             in_progress,
             containers,
             boot_id,
@@ -107,6 +110,7 @@ impl From<&Pod> for PodRecord {
             desired,
             allocated,
             actuated,
+            observed,
             charged,
             pending,
             in_progress,
@@ -169,6 +173,7 @@ impl From<PodRecord> for Pod {
             },
             status: Status {
                 actuated: record.actuated,
+                observed: record.observed,
                 in_progress: record.in_progress,
                 containers: record.containers,
                 boot_id: record.boot_id,

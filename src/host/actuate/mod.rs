@@ -37,12 +37,16 @@ pub enum Error {
 pub fn observe(cgroups: &PodCgroups) -> Result<PodValues, Error> {
     cgroups.try_map(|cgroup| {
         undo_trial(&**cgroup)?;
-        let mut values = FileValues::default();
-        for file in File::ALL {
-            values[file] = cgroup.read(file)?;
-        }
-        Ok(values)
+        Ok(read_values(&**cgroup)?)
     })
+}
+
+pub fn read_values(cgroup: &dyn Cgroup) -> Result<FileValues, cgroup::Error> {
+    let mut values = FileValues::default();
+    for file in File::ALL {
+        values[file] = cgroup.read(file)?;
+    }
+    Ok(values)
 }
 
 /// Runs `execution` to its end on this thread, using the real clock.

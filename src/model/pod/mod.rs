@@ -159,6 +159,7 @@ impl Pod {
             overrides: Overrides::default(),
             status: Status {
                 actuated: sizing,
+                observed: None,
                 in_progress: None,
                 containers: vec![ContainerStatus::default(); spec.containers.len()],
                 boot_id,

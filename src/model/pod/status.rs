@@ -12,8 +12,10 @@ use crate::model::{
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Status {
-    /// The size that the cgroup files were last seen to hold.
+    /// The size that was last written to the cgroup files, and read back.
     pub actuated: Sizing,
+    /// The size that the files hold, while that is not `actuated`, as after an edit by someone else.
+    pub observed: Option<Box<Sizing>>,
     pub in_progress: Option<InProgress>,
     /// They are in the order of `spec.containers`.
     pub containers: Vec<ContainerStatus>,
@@ -233,6 +235,11 @@ impl Pod {
             Level::Pod => self.status.unthrottled,
             Level::Container(index) => self.status.containers[index].unthrottled,
         }
+    }
+
+    /// The size that the kernel was last seen to enforce.
+    pub fn actual(&self) -> &Sizing {
+        self.status.observed.as_deref().unwrap_or(&self.status.actuated)
     }
 
     pub fn has_drifted(&self) -> bool {

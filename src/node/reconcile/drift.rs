@@ -17,6 +17,8 @@ const ROUTINE_INTERVAL: Duration = Duration::from_mins(10);
 pub struct KnownFiles {
     values: Option<PodValues>,
     check_at: Option<Instant>,
+    /// A reading that is under way may be outdated too, so only the start of another clears this.
+    is_outdated: bool,
 }
 
 impl KnownFiles {
@@ -41,7 +43,12 @@ impl KnownFiles {
 
     /// Says once that a check has come due. Files that are not known will be read anyway.
     pub fn take_due_check(&mut self, now: Now) -> bool {
-        self.check_at.take_if(|at| *at <= now.steady).is_some() && self.values.is_some()
+        let is_due = self.check_at.take_if(|at| *at <= now.steady).is_some();
+        (std::mem::take(&mut self.is_outdated) || is_due) && self.values.is_some()
+    }
+
+    pub fn mark_outdated(&mut self) {
+        self.is_outdated = true;
     }
 
     pub fn handle_edited(&mut self, state: &mut State, uid: Uid, now: Now) {

@@ -1,6 +1,7 @@
 //! What to do next for each pod, and what follows from each result. Tasks are worked out from
 //! state alone, so nothing here is stored.
 
+mod actual;
 mod adopted;
 mod containers;
 mod converge;
@@ -34,6 +35,7 @@ use super::state::{ByUid, State, Unsaved};
 use crate::model::{HookPhase, NodePolicy, Pod, Run, Uid};
 use work::Work;
 
+pub use actual::note_reading_for_request;
 pub use converge::Preview;
 pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, Rereads};
 pub use plan::{Plan, TrialOptions, Write, ordered_writes};
@@ -155,6 +157,7 @@ fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) ->
     tasks.extend(start::start_containers(state, work, uid, now));
     tasks.extend(work.readiness.probe_due(state, uid, now));
     tasks.extend(work.stalls.check_when_due(state, uid, work.files.values(), now));
+    actual::follow_files(state, work, uid);
     progress::complete_resize(state, work, uid, now);
     tasks
 }

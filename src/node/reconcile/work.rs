@@ -48,6 +48,7 @@ impl Work {
     pub fn apply_hint(&mut self, hint: Hint) {
         match hint {
             Hint::Recheck => self.retry.recheck(),
+            Hint::Reread => self.files.mark_outdated(),
             Hint::ResetBackOff => {
                 self.retry.reset();
                 self.containers.end_back_offs();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{
-    Author, EventReason, InProgress, LastChange, Level, Obstacle, Pod, PodKey, Resource, Sizing,
+    Author, EventReason, InProgress, LastChange, Level, Obstacle, Pod, PodKey, PodValues, Resource, Sizing,
     SizingChange, Timed, Uid, reject, validate_sizing,
 };
 use crate::node::Node;
@@ -13,6 +13,7 @@ use crate::node::allocate::namespace_rules;
 use crate::node::now::Now;
 use crate::node::overrides::loans::{self, CheckedLoan};
 use crate::node::overrides::{debts, desired, parking, timed};
+use crate::node::reconcile::note_reading_for_request;
 use crate::node::refusal::{Preconditions, Refusal};
 use crate::node::state::{Save, State};
 
@@ -98,6 +99,19 @@ impl Node {
                 }
             }
         });
+    }
+
+    /// Notes an edit that an adopted workload's owner has made since the last poll, before a resize that must
+    /// undo it. `read` is called only for such a workload.
+    pub fn note_recent_edit(&mut self, pod: &Pod, read: impl FnOnce() -> Option<PodValues>) {
+        let is_polled = !pod.capabilities().in_cgroup_root && pod.status.containers[0].is_running();
+        if is_polled
+            && pod.status.in_progress.is_none()
+            && !pod.is_ending()
+            && let Some(found) = read()
+        {
+            note_reading_for_request(&mut self.state, pod, &found);
+        }
     }
 
     /// Notes which of a pod's empty cgroups hold someone else's processes, before a resize that may

@@ -35,6 +35,8 @@ pub enum Hint {
     ResetBackOff,
     /// A client has asked again about a held decrease, and waits for a fresh look at the usage.
     Recheck,
+    /// The files no longer hold what is known of them, so they are read before the next plan.
+    Reread,
 }
 
 #[derive(Default)]

@@ -106,6 +106,7 @@ impl Chaos {
         }
         self.run_in_order(CONVERGENCE_TIME)?;
         self.rules.check_converged(&self.sim)?;
+        self.check_actual_limits()?;
         self.check_calls_converged()?;
         let writes = self.rules.writes_seen;
         self.run_in_order(CONVERGENCE_TIME)?;

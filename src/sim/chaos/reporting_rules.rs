@@ -46,6 +46,16 @@ impl Chaos {
         Ok(())
     }
 
+    /// Once all has settled, the actual limits of each pod are the kernel's, whoever has set them.
+    pub(super) fn check_actual_limits(&self) -> Result<(), Broken> {
+        for pod in
+            self.sim.node().pods().filter(|pod| !pod.is_ending() && pod.status.containers[0].is_running())
+        {
+            require!(is_in_force(&self.sim, pod, pod.actual()), "actual limits: {pod:?}");
+        }
+        Ok(())
+    }
+
     fn set_another_limit(&mut self, pod: &Pod) {
         let random = &mut self.random_for_limits;
         let cgroups = [ABOVE_ROOT.to_owned(), SLICE.to_owned(), payload_of(&cgroup_name(pod, 0))];

@@ -1,3 +1,4 @@
+mod actual;
 mod admission;
 mod adoption;
 mod boost;

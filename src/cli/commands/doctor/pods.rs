@@ -2,8 +2,10 @@
 
 use super::finding::{Finding, good, warning};
 use crate::cli::pod_view::PodView;
+use crate::cli::render::verdict::amount;
 use crate::cli::{Context, Failure, client};
-use crate::model::DEFAULT_NAMESPACE;
+use crate::formats::proto;
+use crate::model::{DEFAULT_NAMESPACE, Resource};
 use crate::v1;
 
 pub(super) async fn check(context: &Context) -> Vec<(&'static str, Finding)> {
@@ -13,7 +15,8 @@ pub(super) async fn check(context: &Context) -> Vec<(&'static str, Finding)> {
             return vec![("limits", warning(format!("the pods cannot be listed: {}", failure.message)))];
         }
     };
-    let mut limits: Vec<Finding> = pods.iter().flat_map(tighter_limits).collect();
+    let mut limits: Vec<Finding> = pods.iter().filter_map(drift).collect();
+    limits.extend(pods.iter().flat_map(tighter_limits));
     if limits.is_empty() {
         limits.push(good("every pod can use the limits that it was given"));
     }
@@ -31,6 +34,22 @@ fn name_of(pod: &PodView) -> String {
         DEFAULT_NAMESPACE => format!("pod {}", pod.metadata.name),
         namespace => format!("pod {namespace}/{}", pod.metadata.name),
     }
+}
+
+fn drift(pod: &PodView) -> Option<Finding> {
+    let (_, status) = pod.containers().next().filter(|_| pod.has_drifted())?;
+    let [actual, allocated] = [status.actual, status.allocated].map(proto::resources);
+    let changed =
+        Resource::ALL.into_iter().filter(|&resource| actual.limit(resource) != allocated.limit(resource));
+    let limits = changed.map(|resource| {
+        let [is, was] = [actual, allocated].map(|size| amount(resource, size.limit(resource), "none"));
+        format!(", and its {resource} limit is {is} instead of {was}")
+    });
+    Some(warning(format!(
+        "{} has drifted: someone else has changed its cgroup{}. Any resize sets its limits again",
+        name_of(pod),
+        limits.collect::<String>()
+    )))
 }
 
 fn tighter_limits(pod: &PodView) -> Vec<Finding> {
