@@ -101,7 +101,7 @@ pub fn prepare(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFact
     let fact = prepare_once(workload, open, uid);
     // A workload that stops while its files are read is no failure. A second attempt finds it stopped.
     let failed_while_running =
-        matches!(&fact, PodFact::Observed(Observation { cgroup: Some(_), values: Err(_) }));
+        matches!(&fact, PodFact::Observed(Observation { cgroup: Some(_), values: Err(_), .. }));
     if failed_while_running && !is_running(workload) { prepare_once(workload, open, uid) } else { fact }
 }
 
@@ -110,13 +110,13 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFac
         Prepared::Created(cgroups) => {
             PodFact::Prepared(cgroups.and_then(|cgroups| open.read_and_keep(uid, cgroups)))
         }
-        Prepared::Found(Found { cgroup, cgroups }) => {
+        Prepared::Found(Found { cgroup, cgroups, runs }) => {
             let values = match cgroups {
                 Ok(Some(cgroups)) => open.read_and_keep(uid, cgroups).map(Some),
                 Ok(None) => Ok(None),
                 Err(why) => Err(why),
             };
-            PodFact::Observed(Observation { cgroup, values })
+            PodFact::Observed(Observation { cgroup, values, runs })
         }
     }
 }

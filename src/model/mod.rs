@@ -30,6 +30,7 @@ pub use pod::name::{
     DEFAULT_NAMESPACE, PodKey, Scope, check_dns_label, check_key, check_label, check_subdomain, closest,
     escape_control, namespace_or_default,
 };
+pub use pod::oom::{KILLED_EXIT_CODE, OomKills, OwnerExit, OwnerOom, RunEnd};
 pub use pod::outcome::{AdmissionFailure, Obstacle, Outcome, Shortfall};
 pub use pod::parking::Parking;
 pub use pod::readiness::{ProbeTest, ReadinessProbe};

@@ -39,8 +39,8 @@ use state::State;
 
 pub use now::Now;
 pub use reconcile::{
-    Action, Fact, Observation, Plan, PlanEnd, PlanProgress, PlanReport, PodFact, Preview, Rereads, Task,
-    TrialOptions, Write, ordered_writes,
+    Action, Fact, Observation, Plan, PlanEnd, PlanProgress, PlanReport, PodFact, Preview, Rereads, RunReport,
+    Task, TrialOptions, Write, ordered_writes,
 };
 pub use refusal::{Preconditions, Refusal};
 pub use requests::{CreateOptions, Effect, RequestOptions, ResizeOptions};

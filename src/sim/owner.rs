@@ -181,6 +181,7 @@ impl FakeOwner {
             unrestartable: None,
             drifted: false,
             restoring: false,
+            oom_kills: Default::default(),
         })
     }
 
@@ -280,15 +281,15 @@ impl AdoptedUnit<'_> {
 
 impl Workload for AdoptedUnit<'_> {
     fn prepare(&self) -> Prepared {
-        let found = match self.find() {
-            Ok(Some(Unit { incarnation: Some(incarnation), .. })) => Found {
-                cgroup: Some((path_of(self.name), incarnation)),
-                cgroups: self.manage_running().map(Some),
-            },
-            Ok(Some(_)) => Found { cgroup: None, cgroups: Ok(Some(self.open_record())) },
-            Ok(None) => Found { cgroup: None, cgroups: Ok(None) },
-            Err(why) => Found { cgroup: None, cgroups: Err(why) },
+        let (cgroup, cgroups) = match self.find() {
+            Ok(Some(Unit { incarnation: Some(incarnation), .. })) => {
+                (Some((path_of(self.name), incarnation)), self.manage_running().map(Some))
+            }
+            Ok(Some(_)) => (None, Ok(Some(self.open_record()))),
+            Ok(None) => (None, Ok(None)),
+            Err(why) => (None, Err(why)),
         };
+        let found = Found { cgroup, cgroups, runs: Default::default() };
         if let Some(unit) = self.owner.state().units.get_mut(self.name) {
             unit.has_unseen_change &= found.cgroups.is_err();
         }

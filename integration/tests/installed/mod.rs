@@ -1,6 +1,7 @@
 //! The installed package, with real systemd and real Docker. `integration/installed` installs it first.
 
 mod adoption;
+mod oom;
 mod package;
 mod reporting;
 

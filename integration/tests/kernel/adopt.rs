@@ -95,6 +95,19 @@ fn an_edit_is_reported_and_a_new_cgroup_gets_the_allocation_also_after_a_crash()
 }
 
 #[test]
+fn an_oom_kill_in_a_cgroup_that_stays_is_reported_and_counted() {
+    let (node, foreign) = node_and_foreign_cgroup();
+    foreign.adopt(&node, 0, "");
+    foreign.cgroup.write("memory.swap.max", "0");
+    foreign.cgroup.write("memory.max", "20M");
+    let pod = node.pod_when("db", "the edit is seen", |pod| {
+        pod.0["status"]["adoption"]["drifted"] == true && pod.0["status"]["adoption"]["oomKills"] != 0
+    });
+    assert_eq!(pod.0["status"]["adoption"]["oomKills"], 1);
+    assert_mentions(&node.ok("get events"), &["OOMKilled", "the kernel killed a process in it"]);
+}
+
+#[test]
 fn what_is_ours_or_taken_is_refused() {
     let (node, foreign) = node_and_foreign_cgroup();
     foreign.adopt(&node, 0, "");

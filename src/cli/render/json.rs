@@ -98,7 +98,7 @@ fn preemption(preemption: &v1::Preemption) -> Value {
 }
 
 fn adoption(adoption: &v1::Adoption) -> Value {
-    json!({"owner": adoption.owner, "drifted": adoption.drifted, "restoring": adoption.restoring})
+    json!({"owner": adoption.owner, "drifted": adoption.drifted, "restoring": adoption.restoring, "oomKills": adoption.oom_kills})
 }
 
 fn loan(loan: &v1::Loan) -> Value {

@@ -80,6 +80,10 @@ pub fn request_and_limit(resources: &Resources, resource: Resource) -> String {
 /// Returns the STATUS column, by the same rules as kubectl.
 pub fn pod_status(pod: &PodView) -> String {
     let failure_reason = |status: &v1::ContainerStatus| match state(status)? {
+        State::Waiting(waiting) if waiting.reason == "Stopped" => {
+            let oom_kill = status.last_termination.as_ref().filter(|exit| exit.reason == "OOMKilled");
+            Some(oom_kill.map_or(&waiting.reason, |exit| &exit.reason).clone())
+        }
         State::Waiting(waiting) if waiting.reason != "PodInitializing" => Some(waiting.reason.clone()),
         State::Terminated(exit) if exit.exit_code != 0 => Some(exit.reason.clone()),
         _ => None,

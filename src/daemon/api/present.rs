@@ -61,6 +61,7 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
             owner: own.owner.reference(),
             drifted: own.drifted,
             restoring: own.restoring,
+            oom_kills: own.oom_kills.count,
         }),
         charged: Some(pod.admission.charged.into()),
         allocated: pod_level(pod.admission.allocated.pod),

@@ -98,7 +98,7 @@ impl Default for Metrics {
             oom_kills: register(
                 all,
                 "container_oom_kills",
-                "OOM kills that ended a container that resizelet started",
+                "OOM kills that ended a container, or hit an adopted workload",
                 Counter::default(),
             ),
             registry,
@@ -122,6 +122,10 @@ impl Metrics {
     fn count_kills(&self, before: &Pod, after: &Pod) {
         if before.admission.eviction.is_none() && after.admission.eviction.is_some() {
             self.preemptions.inc();
+        }
+        if let (Some(old), Some(new)) = (&before.status.adoption, &after.status.adoption) {
+            self.oom_kills.inc_by(new.oom_kills.count.saturating_sub(old.oom_kills.count));
+            return;
         }
         for (old, new) in before.status.containers.iter().zip(&after.status.containers) {
             if let Some(exit) = new.latest_exit()

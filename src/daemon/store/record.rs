@@ -13,8 +13,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 use crate::host::workload::ADOPTED_KINDS;
 use crate::model::{
     Admission, Adoption, Amounts, Boost, ContainerStatus, Creation, Credentials, Deletion, Eviction,
-    FileValues, Handover, InProgress, Intent, LastChange, Loan, Overrides, Owner, Parking, Pending, Pod,
-    PodKey, PodSpec, QosClass, Recommendation, Sizing, Status, Timed, Uid,
+    FileValues, Handover, InProgress, Intent, LastChange, Loan, OomKills, Overrides, Owner, Parking, Pending,
+    Pod, PodKey, PodSpec, QosClass, Recommendation, Sizing, Status, Timed, Uid,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -197,21 +197,41 @@ struct AdoptionRecord {
     unrestartable: Option<String>,
     drifted: bool,
     restoring: bool,
+    #[serde(default)]
+    oom_kills: OomKills,
 }
 
 impl From<Adoption> for AdoptionRecord {
     fn from(adoption: Adoption) -> Self {
-        let Adoption { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring } =
-            adoption;
-        Self { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring }
+        let Adoption {
+            owner,
+            path,
+            incarnation,
+            first,
+            left_alone,
+            unrestartable,
+            drifted,
+            restoring,
+            oom_kills,
+        } = adoption;
+        Self { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring, oom_kills }
     }
 }
 
 impl From<AdoptionRecord> for Adoption {
     fn from(record: AdoptionRecord) -> Self {
-        let AdoptionRecord { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring } =
-            record;
-        Self { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring }
+        let AdoptionRecord {
+            owner,
+            path,
+            incarnation,
+            first,
+            left_alone,
+            unrestartable,
+            drifted,
+            restoring,
+            oom_kills,
+        } = record;
+        Self { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring, oom_kills }
     }
 }
 

@@ -111,18 +111,22 @@ impl Dir {
     }
 
     pub(super) fn child_paths(&self) -> Result<Vec<PathBuf>, Error> {
-        let mut paths = Vec::new();
+        Ok(self.child_entries()?.iter().map(fs::DirEntry::path).collect())
+    }
+
+    pub(super) fn child_entries(&self) -> Result<Vec<fs::DirEntry>, Error> {
+        let mut entries = Vec::new();
         // Each child directory adds a link, so a leaf has two and its dozens of files need not be listed.
         if nix::sys::stat::fstat(&self.fd).is_ok_and(|stat| stat.st_nlink == 2) {
-            return Ok(paths);
+            return Ok(entries);
         }
         for entry in fs::read_dir(&self.path).map_err(|cause| self.error("list", "", cause))? {
             let entry = entry.map_err(|cause| self.error("list", "", cause))?;
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                paths.push(entry.path());
+                entries.push(entry);
             }
         }
-        Ok(paths)
+        Ok(entries)
     }
 
     /// This cgroup's ancestors, nearest first, up to the top of what is mounted.

@@ -8,6 +8,7 @@ mod leftovers;
 mod limits;
 mod memory;
 mod mount;
+mod oom;
 mod open_files;
 pub(crate) mod parse;
 mod processes;
@@ -24,6 +25,7 @@ pub use dir::Dir;
 pub use edits::EditWatch;
 pub use leftovers::{LeftoverWatch, leftovers_in};
 pub use mount::Mount;
+pub use oom::OomCounters;
 pub use root::{
     Root, SetupError, adopted_in, container_path, lock_if_unused, pod_path, require_controllers, roots_in,
 };

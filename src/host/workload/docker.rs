@@ -19,7 +19,8 @@ use super::adopted::{
 };
 use crate::host::cgroup::{Cgroup, Dir, Mount};
 use crate::model::{
-    Annotations, CPU_PERIOD_MICROS, File, FileValues, Invalid, OwnerKind, Resource, ShareScale, Value, reject,
+    Annotations, CPU_PERIOD_MICROS, File, FileValues, Invalid, OwnerExit, OwnerKind, OwnerOom, Resource,
+    ShareScale, Value, reject,
 };
 
 pub static KIND: AdoptedKind = AdoptedKind {
@@ -88,6 +89,9 @@ struct Container {
 #[serde(rename_all = "PascalCase")]
 struct State {
     pid: i32,
+    exit_code: Option<i32>,
+    #[serde(rename = "OOMKilled", default)]
+    oom_killed: bool,
 }
 
 /// Zero means "not set", and in an update it means "leave unchanged".
@@ -288,6 +292,14 @@ impl Manager for Docker {
             self.update(&container, limits, self.scale())?;
         }
         Ok(())
+    }
+
+    fn last_exit(&self, name: &str) -> Result<Option<OwnerExit>, String> {
+        let stopped = self.inspect(name)?.map(|container| container.state).filter(|state| state.pid == 0);
+        Ok(stopped.map(|state| OwnerExit {
+            code: state.exit_code,
+            oom: if state.oom_killed { OwnerOom::DuringRun } else { OwnerOom::Nothing },
+        }))
     }
 
     fn start(&self, name: &str) -> Result<(), String> {

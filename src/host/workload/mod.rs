@@ -22,7 +22,7 @@ use crate::model::{
     ADOPT_ANNOTATION, Annotations, Credentials, Invalid, Level, LimitChain, Owner, Pod, PodDefinition,
     PodSpec, Usage, reject,
 };
-use crate::node::PodFact;
+use crate::node::{PodFact, RunReport};
 
 pub use adopted::{Adopted, AdoptedKind, OwnerContext, Owners};
 
@@ -61,6 +61,7 @@ pub struct Found {
     pub cgroup: Option<(PathBuf, String)>,
     /// `None` if nothing has the name. For a stopped workload they hold the limits that it would start with.
     pub cgroups: Result<Option<PodCgroups>, String>,
+    pub runs: RunReport,
 }
 
 /// Why a new pod can be neither started nor adopted.

@@ -19,7 +19,9 @@ use super::adopted::{
     AdoptedKind, Manager, OWNER_TIMEOUT, Record, UNDER_SYSTEMD, is_simple_name, round_to_pages,
 };
 use crate::host::cgroup::{Dir, Mount};
-use crate::model::{CPU_PERIOD_MICROS, File, FileValues, Invalid, OwnerKind, Value, reject};
+use crate::model::{
+    CPU_PERIOD_MICROS, File, FileValues, Invalid, OwnerExit, OwnerKind, OwnerOom, Value, reject,
+};
 use drop_in::DropIn;
 
 pub static KIND: AdoptedKind = AdoptedKind {
@@ -213,6 +215,19 @@ impl Manager for Systemd {
 
     fn note_memory_limit(&self, name: &str, memory_limit: Value) -> Result<(), String> {
         drop_in_of(name).follow(memory_limit)
+    }
+
+    fn last_exit(&self, name: &str) -> Result<Option<OwnerExit>, String> {
+        Ok(self.properties(name)?.map(|unit| {
+            let status: i32 = unit.get("ExecMainStatus").unwrap_or(0);
+            let code = match unit.get("ExecMainCode") {
+                Some(nix::libc::CLD_EXITED) => Some(status),
+                Some(nix::libc::CLD_KILLED | nix::libc::CLD_DUMPED) => Some(status.saturating_add(128)),
+                _ => None,
+            };
+            let oom = if unit.text("Result") == "oom-kill" { OwnerOom::EndedRun } else { OwnerOom::Nothing };
+            OwnerExit { code, oom }
+        }))
     }
 
     fn release(&self, name: &str, first: &FileValues) -> Result<(), String> {

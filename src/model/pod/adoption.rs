@@ -3,7 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::model::{CPU_PERIOD_MICROS, Capabilities, File, FileValues, PerResource, Resource, Resources};
+use crate::model::{
+    CPU_PERIOD_MICROS, Capabilities, File, FileValues, OomKills, PerResource, Resource, Resources,
+};
 
 /// What the node needs to know of a kind of owner. Each kind is defined in `host::workload`.
 #[derive(Debug)]
@@ -50,6 +52,7 @@ pub struct Adoption {
     pub drifted: bool,
     /// The limits are going back to `first`, and the pod is then released.
     pub restoring: bool,
+    pub oom_kills: OomKills,
 }
 
 impl Owner {

@@ -12,6 +12,7 @@ pub mod hook;
 pub mod leftover;
 pub mod loan;
 pub mod name;
+pub mod oom;
 pub mod outcome;
 pub mod parking;
 pub mod readiness;

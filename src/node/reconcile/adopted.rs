@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::drift::differences;
 use super::fact::Observation;
-use super::obstacle;
 use super::work::Work;
-use crate::model::{ContainerState, EventReason, File, Obstacle, Owner, Pod, PodValues, Uid};
+use super::{adopted_runs, obstacle};
+use crate::model::{ContainerState, EventReason, File, Obstacle, Owner, Pod, PodValues, RunEnd, Uid};
 use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::adoption::{check_no_overlap, release};
 use crate::node::now::Now;
@@ -27,7 +27,7 @@ struct Reading<'a> {
 }
 
 pub fn handle_observed(state: &mut State, work: &mut Work, pod: &Pod, observation: Observation, now: Now) {
-    let Observation { cgroup, mut values } = observation;
+    let Observation { cgroup, mut values, runs } = observation;
     work.job.finish();
     let Some(adoption) = pod.status.adoption.as_ref().filter(|_| !pod.is_ending()) else { return };
     let poll_interval = if cgroup.is_some() { POLL_WHILE_RUNNING } else { POLL_WHILE_STOPPED };
@@ -37,12 +37,18 @@ pub fn handle_observed(state: &mut State, work: &mut Work, pod: &Pod, observatio
         adoption.incarnation.as_ref() != cgroup.as_ref().map(|(_, incarnation)| incarnation);
     if is_new_incarnation {
         match cgroup {
-            None => note_stop(state, pod, &adoption.owner, now),
+            None => note_stop(state, pod, &adoption.owner, runs.end, now),
             Some((path, incarnation)) => match check_no_overlap(state, adoption, &path, pod.uid) {
-                Ok(()) => note_start(state, pod, &adoption.owner, path, incarnation, now),
+                Ok(()) => {
+                    adopted_runs::note_end(state, pod, &adoption.owner, runs.end, now);
+                    note_start(state, pod, &adoption.owner, path, incarnation, now);
+                }
                 Err(why) => values = Err(why.0),
             },
         }
+    }
+    if let Some(processes) = runs.killed_processes.filter(|_| values.is_ok()) {
+        adopted_runs::note_killed_processes(state, pod.uid, processes, now);
     }
 
     let known = work.files.forget();
@@ -63,8 +69,10 @@ pub fn handle_observed(state: &mut State, work: &mut Work, pod: &Pod, observatio
     }
 }
 
-fn note_stop(state: &mut State, pod: &Pod, owner: &Owner, now: Now) {
-    state.record(pod, EventReason::Exited, format!("{owner} has stopped, and keeps its room"), now);
+fn note_stop(state: &mut State, pod: &Pod, owner: &Owner, end: RunEnd, now: Now) {
+    if !adopted_runs::note_end(state, pod, owner, end, now) {
+        state.record(pod, EventReason::Exited, format!("{owner} has stopped, and keeps its room"), now);
+    }
     state.edit(pod.uid, Save::Now, |pod| {
         pod.status.containers[0].state = ContainerState::Waiting;
         if let Some(adoption) = &mut pod.status.adoption {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::model::{
-    HookCall, Leftover, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues, Run, Uid,
+    HookCall, Leftover, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues, Run, RunEnd, Uid,
 };
 
 #[derive(Debug)]
@@ -48,6 +48,16 @@ pub struct Observation {
     /// While it is stopped, these are the limits that it would start with. They are `None` if
     /// nothing has the name.
     pub values: Result<Option<PodValues>, String>,
+    pub runs: RunReport,
+}
+
+/// How the runs of an adopted workload have fared.
+#[derive(Debug, Default)]
+pub struct RunReport {
+    /// How many processes the kernel has killed for lack of memory in the cgroup that it has now.
+    pub killed_processes: Option<u64>,
+    /// This says something only if the run that the node knows of has ended.
+    pub end: RunEnd,
 }
 
 #[derive(Debug, PartialEq, Eq)]

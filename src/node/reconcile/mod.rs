@@ -3,6 +3,7 @@
 
 mod actual;
 mod adopted;
+mod adopted_runs;
 mod containers;
 mod converge;
 mod drift;
@@ -37,7 +38,7 @@ use work::Work;
 
 pub use actual::note_reading_for_request;
 pub use converge::Preview;
-pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, Rereads};
+pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, Rereads, RunReport};
 pub use plan::{Plan, TrialOptions, Write, ordered_writes};
 pub use runs::rerun_init_containers_after_reboot;
 pub use task::{Action, Task};

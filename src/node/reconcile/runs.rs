@@ -157,7 +157,7 @@ pub fn end_run(state: &mut State, work: &mut Work, uid: Uid, index: usize, mut e
     });
 }
 
-fn describe_if_recent(Decrease { at, from, to }: Decrease, exit: &Exit) -> Option<String> {
+pub fn describe_if_recent(Decrease { at, from, to }: Decrease, exit: &Exit) -> Option<String> {
     // The decrease is dated by its report, which a kill that follows at once can precede by less than a second.
     let age = Duration::from_secs(exit.finished_at.duration_since(at).as_secs().try_into().ok()?);
     let (from, to) = (from.map_or("none".to_owned(), approximate_bytes), approximate_bytes(to));

@@ -101,6 +101,7 @@ pub fn handle_stopped(
     } else if pod.capabilities().started_by_owner && !pod.is_ending() {
         state.edit(pod.uid, Save::Now, |pod| {
             pod.status.containers[index].state = ContainerState::Waiting;
+            pod.status.containers[index].last_exit = None;
             if let Some(adoption) = &mut pod.status.adoption {
                 adoption.incarnation = None;
             }

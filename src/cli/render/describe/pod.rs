@@ -93,6 +93,9 @@ fn summary(pod: &PodView) -> String {
             ""
         };
         rows.push(row([&"Adopted:", &format_args!("{}{note}", adoption.owner)]));
+        if adoption.oom_kills > 0 {
+            rows.push(row([&"OOM Kills:", &adoption.oom_kills]));
+        }
     }
     rows.extend(change_rows(status));
     table(rows)

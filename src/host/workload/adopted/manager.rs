@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use crate::host::cgroup::{Dir, Mount};
 use crate::model::{
-    Annotations, CPU_PERIOD_MICROS, Capabilities, File, FileValues, Invalid, Owner, OwnerKind, Value,
+    Annotations, CPU_PERIOD_MICROS, Capabilities, File, FileValues, Invalid, Owner, OwnerExit, OwnerKind,
+    Value,
 };
 
 /// How long an owner has to answer an ordinary request.
@@ -75,6 +76,10 @@ pub trait Manager: Send + Sync {
     /// Is told the memory limit that is in force, whoever set it.
     fn note_memory_limit(&self, _name: &str, _limit: Value) -> Result<(), String> {
         Ok(())
+    }
+    /// How the last run ended, if the workload is stopped and its owner knows.
+    fn last_exit(&self, _name: &str) -> Result<Option<OwnerExit>, String> {
+        Ok(None)
     }
     /// Cleans up after a release. `first` holds the limits from before the adoption.
     fn release(&self, _name: &str, _first: &FileValues) -> Result<(), String> {

@@ -3,6 +3,7 @@
 
 mod cgroups;
 mod manager;
+mod oom;
 mod owners;
 pub mod unix_http;
 

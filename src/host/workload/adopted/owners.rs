@@ -6,16 +6,19 @@ use std::sync::Arc;
 
 use super::cgroups::{self, Managed, Running, Stopped};
 use super::manager::{Manager, OwnerContext};
+use super::oom::OomWatch;
 use crate::host::actuate::{self, PodCgroups};
 use crate::host::cgroup::{Cgroup, Dir, optional};
 use crate::host::runtime;
 use crate::host::workload::{ADOPTED_KINDS, Found, NewPodError};
-use crate::model::{Adoption, File, FileValues, Invalid, Owner, OwnerKind};
+use crate::model::{Adoption, File, FileValues, Invalid, Owner, OwnerKind, RunEnd};
+use crate::node::RunReport;
 
 /// One manager for each kind of adopted workload.
 pub struct Owners {
     context: OwnerContext,
     managers: Vec<(&'static OwnerKind, Arc<dyn Manager>)>,
+    oom_watch: OomWatch,
 }
 
 enum State {
@@ -45,7 +48,7 @@ impl Incarnation {
 impl Owners {
     pub fn new(context: OwnerContext) -> Self {
         let managers = ADOPTED_KINDS.iter().map(|kind| (&kind.owner, (kind.new_manager)(&context))).collect();
-        Self { context, managers }
+        Self { context, managers, oom_watch: OomWatch::default() }
     }
 
     pub(super) fn manager(&self, owner: &Owner) -> Result<&Arc<dyn Manager>, String> {
@@ -95,6 +98,7 @@ impl Owners {
             unrestartable: record.unrestartable.map(str::to_owned),
             drifted: false,
             restoring: false,
+            oom_kills: Default::default(),
         })
     }
 
@@ -122,18 +126,44 @@ impl Owners {
     /// Finds what exists under the workload's name now. With `is_resizing`, the owner is also told of any
     /// limit that an interrupted plan wrote only to the kernel.
     pub fn find(&self, adoption: &Adoption, is_resizing: bool) -> Found {
-        match self.state_of(adoption) {
-            Ok(State::Running(incarnation)) => Found {
-                cgroup: Some((incarnation.dir.path().to_owned(), incarnation.id.clone())),
-                cgroups: self.manage(adoption, incarnation, is_resizing).map(Some),
-            },
+        let state = self.state_of(adoption);
+        let runs = self.report_runs(adoption, state.as_ref().ok());
+        let (cgroup, cgroups) = match state {
+            Ok(State::Running(incarnation)) => (
+                Some((incarnation.dir.path().to_owned(), incarnation.id.clone())),
+                self.manage(adoption, incarnation, is_resizing).map(Some),
+            ),
             Ok(State::Stopped(limits)) => {
                 let stopped = self.managed(&adoption.owner).map(|managed| Stopped::new(managed, limits));
-                Found { cgroup: None, cgroups: stopped.map(cgroups::as_pod).map(Some) }
+                (None, stopped.map(cgroups::as_pod).map(Some))
             }
-            Ok(State::Missing) => Found { cgroup: None, cgroups: Ok(None) },
-            Err(why) => Found { cgroup: None, cgroups: Err(why) },
+            Ok(State::Missing) => (None, Ok(None)),
+            Err(why) => (None, Err(why)),
+        };
+        Found { cgroup, cgroups, runs }
+    }
+
+    /// What cannot be found out is left out, since it must not keep the limits from being set.
+    fn report_runs(&self, adoption: &Adoption, state: Option<&State>) -> RunReport {
+        let running = if let Some(State::Running(found)) = state { Some(found) } else { None };
+        let mut report = RunReport::default();
+        let known = adoption.incarnation.as_ref();
+        if known.is_some() && known != running.map(|found| &found.id) {
+            let left_over =
+                Incarnation::open(&adoption.path).ok().flatten().filter(|old| Some(&old.id) == known);
+            let counted = left_over.and_then(|old| old.dir.oom_kills().ok());
+            let manager =
+                self.manager(&adoption.owner).ok().filter(|_| matches!(state, Some(State::Stopped(_))));
+            report.end = RunEnd {
+                killed_processes: counted.or_else(|| self.oom_watch.last_count(adoption)),
+                exit: manager.and_then(|manager| manager.last_exit(&adoption.owner.name).ok()?),
+            };
         }
+        if let Some(Incarnation { dir, id }) = running {
+            self.oom_watch.sample(adoption, id, dir);
+            report.killed_processes = dir.oom_kills().ok();
+        }
+        report
     }
 
     /// The owner is not asked while the known cgroup exists and holds a process.
@@ -177,6 +207,7 @@ impl Owners {
 
     /// Ends any trial, and removes resizelet's marks from the cgroup and the owner. The limits stay.
     pub fn release(&self, adoption: &Adoption) -> Result<(), String> {
+        self.oom_watch.forget(&adoption.owner);
         self.manager(&adoption.owner)?.release(&adoption.owner.name, &adoption.first)?;
         let Some(dir) = optional(Dir::open(&adoption.path)).map_err(|why| why.to_string())? else {
             return Ok(());
