@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::actuate::Tiers;
 use super::cgroup::{self, Cgroup, Dir, container_path, optional};
 use super::runtime::{self, Exec, Program, systemd};
-use super::workload::{self, Adopted, NewPodError, Owners, Runtime, Workload};
+use super::workload::{self, Adopted, NewPodError, Owners, ProbePlace, Runtime, Workload};
 use super::{Host, Processes, probes};
 use crate::model::{
-    Adoption, Credentials, File, Hook, HookCall, Level, Pod, PodDefinition, ProbeTest, ProcessId, Protection,
-    ReadinessProbe,
+    Adoption, Credentials, File, Hook, HookCall, Invalid, Level, Pod, PodDefinition, ProbeTest, ProcessId,
+    Protection, ReadinessProbe,
 };
 
 pub struct LinuxHost {
@@ -31,7 +31,22 @@ impl LinuxHost {
         Dir::open(&container_path(self.root(), pod, index))
     }
 
-    /// Runs a command with the container's user, environment and directory, but outside its cgroup.
+    fn run_exec_probe(
+        &self,
+        pod: &Pod,
+        index: usize,
+        command: &[String],
+        timeout: Duration,
+    ) -> Result<(), String> {
+        if let Some(adoption) = &pod.status.adoption
+            && let ProbePlace::Inside(executor) = self.owners.place_of_exec_probe(adoption)?
+        {
+            return executor.exec(&adoption.owner.name, &pod.spec.containers[index], command, timeout);
+        }
+        self.run_command(pod, index, command, Vec::new(), timeout)
+    }
+
+    /// Runs a command on the host, with the container's user, environment and directory, but outside its cgroup.
     fn run_command(
         &self,
         pod: &Pod,
@@ -42,8 +57,8 @@ impl LinuxHost {
     ) -> Result<(), String> {
         let cgroup = workload::cgroup_path(self.root(), pod, Level::Container(index));
         let mut container = pod.spec.containers[index].clone();
-        if pod.capabilities().started_by_owner && container.run_as_user.is_none() {
-            container.run_as_user = Some(runtime::user_of(&cgroup)?);
+        if let Some(adoption) = pod.status.adoption.as_ref().filter(|_| container.run_as_user.is_none()) {
+            container.run_as_user = self.owners.configured_user(adoption)?;
         }
         container.command = command.to_vec();
         container.args.clear();
@@ -82,7 +97,14 @@ impl Host for LinuxHost {
         creator: Credentials,
     ) -> Result<Option<Adoption>, NewPodError> {
         if let Some(owner) = workload::owner_of(definition)? {
-            return self.owners.inspect(&owner).map(Some);
+            let adoption = self.owners.inspect(&owner)?;
+            let mut probes = definition.spec.containers.iter().filter_map(|own| own.readiness_probe.as_ref());
+            if probes.any(|probe| matches!(probe.test, ProbeTest::Exec(_))) {
+                let refused =
+                    |why| Invalid(format!("its exec probe cannot run: {why}")).within(&definition.key);
+                self.owners.place_of_exec_probe(&adoption).map_err(refused)?;
+            }
+            return Ok(Some(adoption));
         }
         (workload::started_kind(&definition.spec).check)(definition, creator)?;
         Ok(None)
@@ -122,7 +144,7 @@ impl Processes for LinuxHost {
     fn probe(&self, pod: &Pod, container: usize, probe: &ReadinessProbe) -> Result<(), String> {
         let timeout = Duration::from_secs(probe.timeout_seconds.into());
         match &probe.test {
-            ProbeTest::Exec(command) => self.run_command(pod, container, command, Vec::new(), timeout),
+            ProbeTest::Exec(command) => self.run_exec_probe(pod, container, command, timeout),
             ProbeTest::Tcp { host, port } => probes::connect(host, *port, timeout),
             ProbeTest::Http { host, port, path, headers } => probes::get(host, *port, path, headers, timeout),
         }

@@ -3,6 +3,7 @@
 mod adoption;
 mod oom;
 mod package;
+mod probes;
 mod reporting;
 
 use std::fs;

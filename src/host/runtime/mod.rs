@@ -17,6 +17,6 @@ pub mod systemd;
 pub use launch::{Launch, Program, check_container};
 pub use link::{KeeperHome, Link};
 pub use log::{LogPosition, LogReader, Stream};
-pub use process::{boot_id, join, signal, stop, user_of};
+pub use process::{boot_id, join, signal, stop};
 pub use protocol::{Exec, Report};
 pub use state_dir::{StateDir, StateDirError};

@@ -79,19 +79,6 @@ pub fn stop(cgroup: Option<&Dir>, main: Option<&ProcessId>, grace: Duration) -> 
     Ok(())
 }
 
-/// The effective user id of the oldest process in a cgroup.
-pub fn user_of(cgroup: &Path) -> Result<u32, String> {
-    let pids = Dir::open(cgroup).and_then(|dir| dir.pids()).map_err(|error| error.to_string())?;
-    let age_and_user = |pid| {
-        let process = Process::new(pid).ok()?;
-        Some((process.stat().ok()?.starttime, process.status().ok()?.euid))
-    };
-    let oldest = pids.into_iter().filter_map(age_and_user).min();
-    oldest
-        .map(|(_, user)| user)
-        .ok_or_else(|| "the workload has no process whose user it could take".to_owned())
-}
-
 /// With `group`, the signal also reaches the process's children, since each workload leads a process group.
 pub fn signal(process: &ProcessId, number: i32, group: bool) -> Result<(), String> {
     let signal = Signal::from_named_raw(number).ok_or_else(|| format!("{number} is not a signal"))?;

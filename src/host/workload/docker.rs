@@ -1,5 +1,6 @@
 //! Docker as the owner of containers, over its socket.
 
+mod exec;
 #[cfg(test)]
 mod tests;
 
@@ -15,7 +16,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::adopted::{
-    AdoptedKind, Manager, OWNER_TIMEOUT, Record, UNDER_SYSTEMD, is_simple_name, round_to_pages, unix_http,
+    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, Record, UNDER_SYSTEMD, is_simple_name, round_to_pages,
+    unix_http,
 };
 use crate::host::cgroup::{Cgroup, Dir, Mount};
 use crate::model::{
@@ -292,6 +294,10 @@ impl Manager for Docker {
             self.update(&container, limits, self.scale())?;
         }
         Ok(())
+    }
+
+    fn executor(&self) -> Option<&dyn Executor> {
+        Some(self)
     }
 
     fn last_exit(&self, name: &str) -> Result<Option<OwnerExit>, String> {

@@ -24,7 +24,7 @@ use crate::model::{
 };
 use crate::node::{PodFact, RunReport};
 
-pub use adopted::{Adopted, AdoptedKind, OwnerContext, Owners};
+pub use adopted::{Adopted, AdoptedKind, OwnerContext, Owners, ProbePlace};
 
 pub static ADOPTED_KINDS: &[&AdoptedKind] = &[&systemd::KIND, &docker::KIND, &plain_cgroup::KIND];
 

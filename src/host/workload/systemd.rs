@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use async_io::Timer;
 use futures_lite::FutureExt;
-use nix::unistd::geteuid;
+use nix::unistd::{User, geteuid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use zbus::Connection;
@@ -215,6 +215,19 @@ impl Manager for Systemd {
 
     fn note_memory_limit(&self, name: &str, memory_limit: Value) -> Result<(), String> {
         drop_in_of(name).follow(memory_limit)
+    }
+
+    fn configured_user(&self, name: &str) -> Result<Option<u32>, String> {
+        let Some(unit) = self.properties(name)? else { return Ok(None) };
+        let user = unit.text("User");
+        if user.is_empty() {
+            return Ok(None);
+        }
+        // systemd knows the id only while the unit runs. A dynamic user has none at other times.
+        let uid = (unit.get("UID").filter(|&uid| uid != u32::MAX))
+            .or_else(|| user.parse().ok())
+            .or_else(|| Some(User::from_name(&user).ok()??.uid.as_raw()));
+        uid.map(Some).ok_or_else(|| format!("the user {user} of the unit {name} does not exist"))
     }
 
     fn last_exit(&self, name: &str) -> Result<Option<OwnerExit>, String> {

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crate::host::cgroup::{Dir, Mount};
 use crate::model::{
-    Annotations, CPU_PERIOD_MICROS, Capabilities, File, FileValues, Invalid, Owner, OwnerExit, OwnerKind,
-    Value,
+    Annotations, CPU_PERIOD_MICROS, Capabilities, ContainerSpec, File, FileValues, Invalid, Owner, OwnerExit,
+    OwnerKind, Value,
 };
 
 /// How long an owner has to answer an ordinary request.
@@ -77,6 +77,14 @@ pub trait Manager: Send + Sync {
     fn note_memory_limit(&self, _name: &str, _limit: Value) -> Result<(), String> {
         Ok(())
     }
+    /// Returns `None` if the owner cannot run a command inside its workloads.
+    fn executor(&self) -> Option<&dyn Executor> {
+        None
+    }
+    /// The user of the host as whom the owner is set to start the workload, if it names one.
+    fn configured_user(&self, _name: &str) -> Result<Option<u32>, String> {
+        Ok(None)
+    }
     /// How the last run ended, if the workload is stopped and its owner knows.
     fn last_exit(&self, _name: &str) -> Result<Option<OwnerExit>, String> {
         Ok(None)
@@ -85,6 +93,19 @@ pub trait Manager: Send + Sync {
     fn release(&self, _name: &str, _first: &FileValues) -> Result<(), String> {
         Ok(())
     }
+}
+
+/// Runs commands inside a container, under the container's own confinement.
+pub trait Executor {
+    /// Succeeds if the command exits with 0 in time. What `spec` says of the user, the environment and the
+    /// directory wins over the container's own.
+    fn exec(
+        &self,
+        name: &str,
+        spec: &ContainerSpec,
+        command: &[String],
+        timeout: Duration,
+    ) -> Result<(), String>;
 }
 
 /// What an owner knows of a workload.

@@ -2,6 +2,7 @@
 //! otherwise put its own back.
 
 mod cgroups;
+mod commands;
 mod manager;
 mod oom;
 mod owners;
@@ -16,8 +17,10 @@ use crate::model::{Adoption, CgroupLimit, File, LimitChain, LimitFile, Pod, Usag
 use crate::node::PodFact;
 use cgroups::Running;
 
+pub use commands::ProbePlace;
 pub use manager::{
-    AdoptedKind, Manager, OWNER_TIMEOUT, OwnerContext, Record, UNDER_SYSTEMD, is_simple_name, round_to_pages,
+    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, OwnerContext, Record, UNDER_SYSTEMD, is_simple_name,
+    round_to_pages,
 };
 pub use owners::Owners;
 
