@@ -5,10 +5,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::Host;
 use super::actuate::{self, Execution, PodCgroups};
-use super::cgroup::optional;
 use super::workload::{Found, Prepared, Workload};
 use crate::model::{Obstacle, Pod, PodValues, Uid};
-use crate::node::{Observation, Plan, PlanEnd, PlanReport, PodFact, Task};
+use crate::node::{Observation, Plan, PlanEnd, PlanReport, PodFact, Task, Write};
 
 pub enum TaskOutcome {
     /// The task is done, and the node must be told this.
@@ -72,13 +71,7 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
         Task::ProbeReadiness { container, run } => pod.readiness_probe(container).map(|probe| {
             PodFact::ReadinessProbed(container, run, host.processes().probe(pod, container, probe))
         }),
-        Task::RestoreCpuLimit(values) => {
-            let written = workload.open_cgroups().and_then(|all| actuate::write_cpu_limits(&all, &values));
-            if let Err(error) = optional(written) {
-                tracing::warn!("{} shuts down with the CPU limit of a parked pod: {error}", pod.key);
-            }
-            None
-        }
+        Task::RestoreSize(writes) => Some(PodFact::SizeRestored(restore_size(&*workload, &writes))),
         Task::CallHook(call) => pod.spec.containers[call.container].hook.as_ref().map(|hook| {
             let result = host.processes().call_hook(pod, hook, &call);
             PodFact::HookCalled(call, result)
@@ -124,6 +117,16 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFac
 /// Reads a pod's files outside any task. It changes nothing, and asks no owner.
 pub fn read_files(host: &dyn Host, pod: &Pod) -> Option<PodValues> {
     host.workload(pod).open_cgroups().ok()?.try_map(|cgroup| actuate::read_values(&**cgroup)).ok()
+}
+
+/// The workload is looked up anew, because its owner may have stopped or restarted it.
+fn restore_size(workload: &dyn Workload, writes: &[Write]) -> Result<(), String> {
+    let cgroups = match workload.prepare() {
+        Prepared::Created(cgroups) => Some(cgroups?),
+        Prepared::Found(found) => found.cgroups?,
+    };
+    let written = cgroups.map(|cgroups| actuate::write_without_lowering_memory(&cgroups, writes));
+    written.transpose().map(drop).map_err(|error| error.to_string())
 }
 
 fn is_running(workload: &dyn Workload) -> bool {

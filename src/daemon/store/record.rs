@@ -65,6 +65,8 @@ pub struct PodRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     boost: Option<Box<Boost>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    own_size: Option<Box<Sizing>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     recommendation: Option<Arc<Recommendation>>,
 }
 
@@ -84,7 +86,7 @@ impl From<&Pod> for PodRecord {
             deletion,
         } = intent;
         let Admission { allocated, charged, pending, handover, eviction } = admission;
-        let Overrides { timed, lenders, lent, parking, boost } = overrides;
+        let Overrides { timed, lenders, lent, parking, boost, own_size } = overrides;
         let Status {
             actuated,
             observed,
@@ -130,6 +132,7 @@ impl From<&Pod> for PodRecord {
             handover,
             parking,
             boost,
+            own_size,
             recommendation,
         }
     }
@@ -170,6 +173,7 @@ impl From<PodRecord> for Pod {
                 lent: record.lent,
                 parking: record.parking,
                 boost: record.boost,
+                own_size: record.own_size,
             },
             status: Status {
                 actuated: record.actuated,

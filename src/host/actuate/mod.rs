@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use crate::host::cgroup::{self, Cgroup};
 use crate::model::{File, FileValues, PerLevel, PodValues, Value};
-use crate::node::{PlanProgress, PlanReport};
+use crate::node::{PlanProgress, PlanReport, Write};
 
 pub use execution::{Execution, Step, predict_holds};
 pub use reclaim::free_some_cache;
@@ -64,9 +64,16 @@ pub fn run(
     }
 }
 
-/// Writes only `cpu.max`, for a pod that is ending and gets no more plans. A limit needs no admission.
-pub fn write_cpu_limits(cgroups: &PodCgroups, values: &PodValues) -> Result<(), cgroup::Error> {
-    cgroups.levels().try_for_each(|level| cgroups[level].write(File::CpuMax, values[level][File::CpuMax]))
+/// Makes the writes of a pod that is ending and gets no more plans, and so no trials.
+pub fn write_without_lowering_memory(cgroups: &PodCgroups, writes: &[Write]) -> Result<(), Error> {
+    let found = observe(cgroups)?;
+    for &Write { level, file, to, .. } in writes {
+        let from = found[level][file];
+        if from < to || (from > to && !file.caps_memory()) {
+            write_and_read_back(&*cgroups[level], file, to)?;
+        }
+    }
+    Ok(())
 }
 
 fn write_and_read_back(cgroup: &dyn Cgroup, file: File, value: Value) -> Result<(), Error> {

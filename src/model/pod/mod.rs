@@ -88,6 +88,8 @@ pub struct Overrides {
     pub lent: Vec<Loan>,
     pub parking: Option<Box<Parking>>,
     pub boost: Option<Box<Boost>>,
+    /// The pod began to end with a temporary size, and its files have yet to get this one back.
+    pub own_size: Option<Box<Sizing>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! What to do next for a pod that is deleted, is evicted or has no container left to run.
 
 use super::job::Job;
+use super::own_size;
 use super::stop::{report_failed_kill, stop};
 use super::task::Task;
 use super::work::Work;
@@ -8,13 +9,12 @@ use crate::model::{Amounts, Pod, Role, Uid};
 use crate::node::now::Now;
 use crate::node::overrides::{debts, loans};
 use crate::node::state::{Save, State, Timer};
-use crate::node::values::pod_values;
 
 /// Stops the app containers together, then the sidecars from last to first, and then removes the cgroups.
 pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<Task> {
     work.retention.delete_when_due(state, uid, now);
-    let mut tasks = Vec::from_iter(end_resizes(state, uid, now));
-    tasks.extend(work.job.cancel_plan());
+    end_resizes(state, uid, now);
+    let mut tasks = Vec::from_iter(work.job.cancel_plan());
     let Some(pod) = state.pod(uid) else { return tasks };
     if !work.retry.is_due(now) {
         return tasks;
@@ -26,16 +26,18 @@ pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<
         }
         return tasks;
     }
+    let next = next_to_stop(&pod);
+    tasks.extend(own_size::restore(state.policy(), work, &pod, next.is_empty()));
+    let awaits_own_size = pod.overrides.own_size.is_some() && !work.own_size_has_failed;
     // A start can hang, as in a frozen cgroup. Once the grace period is over, the teardown kills it.
     let grace = pod.grace_left(now.wall);
-    if work.containers.any_starting() && !grace.is_zero() {
+    if (work.containers.any_starting() || awaits_own_size) && !grace.is_zero() {
         state.schedule().set_timer(uid, Timer::Grace, now.steady + grace);
         return tasks;
     }
     work.containers.abandon_starts();
 
     let discard = pod.intent.deletion.is_some();
-    let next = next_to_stop(&pod);
     if next.is_empty() && work.is_idle() && (discard || pod.status.finished_at.is_none()) {
         work.job.begin(Job::TearingDown { discard });
         tasks.push(Task::TearDown { discard });
@@ -52,20 +54,21 @@ pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<
 }
 
 /// Drops the pod's unfinished resize and its overrides, and repays what it has borrowed.
-fn end_resizes(state: &mut State, uid: Uid, now: Now) -> Option<Task> {
-    let pod = state.pod(uid)?;
+fn end_resizes(state: &mut State, uid: Uid, now: Now) {
+    let Some(pod) = state.pod(uid) else { return };
     let debts = debts::take(state, &pod);
     loans::repay(state, uid, debts, now);
     state.edit_without_reconciling(uid, Save::Later, |pod| {
+        if let Some(own) = own_size::due_to(pod) {
+            pod.overrides.own_size = Some(Box::new(own));
+            pod.overrides.lent.clear();
+        }
         pod.admission.stop_waiting();
         pod.status.in_progress = None;
         pod.overrides.timed = None;
         pod.overrides.boost = None;
         pod.overrides.parking = None;
     });
-    // With the CPU limit of a parked pod, no grace period would be long enough.
-    let parking = pod.overrides.parking.as_ref().filter(|_| !keeps_running(&pod))?;
-    Some(Task::RestoreCpuLimit(Box::new(pod_values(state.policy(), &pod, &parking.earlier))))
 }
 
 fn keeps_running(pod: &Pod) -> bool {

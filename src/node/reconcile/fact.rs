@@ -37,6 +37,7 @@ pub enum PodFact {
     /// The `u32` is the number of the run that was probed.
     ReadinessProbed(usize, u32, Result<(), String>),
     HookCalled(Box<HookCall>, Result<(), String>),
+    SizeRestored(Result<(), String>),
     TornDown(Result<(), String>),
 }
 

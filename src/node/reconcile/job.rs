@@ -13,6 +13,7 @@ pub struct CurrentJob(Option<Job>);
 pub enum Job {
     Preparing,
     Applying(Box<RunningPlan>),
+    RestoringSize,
     TearingDown { discard: bool },
 }
 

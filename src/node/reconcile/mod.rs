@@ -14,6 +14,7 @@ mod hooks;
 mod job;
 mod leftovers;
 mod obstacle;
+mod own_size;
 mod plan;
 mod progress;
 mod readiness;
@@ -185,6 +186,7 @@ fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact,
             work.readiness.handle_result(state, pod, container, run, result, now);
         }
         PodFact::HookCalled(call, result) => work.hooks.handle_result(state, pod, &call, result, now),
+        PodFact::SizeRestored(result) => own_size::handle_restored(state, work, pod, result, now),
         PodFact::TornDown(result) => ending::handle_torn_down(state, work, pod, result, now),
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::plan::Plan;
-use crate::model::{HookCall, Pod, PodValues};
+use super::plan::{Plan, Write};
+use crate::model::{HookCall, Pod};
 
 /// A task for one pod.
 #[derive(Debug)]
@@ -37,8 +37,8 @@ pub enum Task {
     Stop { container: usize, grace: Duration },
     /// Run the container's readiness probe once, and answer `ReadinessProbed`.
     ProbeReadiness { container: usize, run: u32 },
-    /// Write the `cpu.max` of these values, and no other file. There is no answer.
-    RestoreCpuLimit(Box<PodValues>),
+    /// Make these writes for a pod that is ending, but lower no memory limit. Answer `SizeRestored`.
+    RestoreSize(Vec<Write>),
     /// Run a resize hook, and answer `HookCalled`.
     CallHook(Box<HookCall>),
     /// Remove the pod's cgroups, and with `discard` its logs too. Answer `TornDown`.

@@ -23,6 +23,8 @@ pub struct Work {
     pub readiness: Readiness,
     pub stalls: StallWatch,
     pub retention: Retention,
+    /// An attempt to give the ending pod its own size back has failed.
+    pub own_size_has_failed: bool,
 }
 
 impl Work {
@@ -38,6 +40,7 @@ impl Work {
             readiness: Readiness::new(containers),
             stalls: StallWatch::default(),
             retention: Retention::default(),
+            own_size_has_failed: false,
         }
     }
 

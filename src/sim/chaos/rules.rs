@@ -35,8 +35,8 @@ pub struct Rules {
     acknowledged: BTreeMap<Uid, Arc<Pod>>,
     /// Each allocation, with the number of commits before it. It counts once there has been another.
     allocations: BTreeMap<Uid, Vec<(Sizing, u64)>>,
-    /// The sizes that pods would have got back on waking.
-    sizes_before_parking: BTreeMap<Uid, Vec<Sizing>>,
+    /// The sizes that pods would have got back at the end of their overrides.
+    own_sizes: BTreeMap<Uid, Vec<Sizing>>,
     without_trial: BTreeSet<Uid>,
     /// Pods whose files have been changed by someone else, or lost in a reboot.
     externally_changed: BTreeSet<Uid>,
@@ -158,8 +158,8 @@ impl Rules {
         let committed = std::mem::take(&mut sim.disk.history);
         for pod in &committed {
             self.adoption.note_committed(pod);
-            if let Some(parking) = &pod.overrides.parking {
-                self.sizes_before_parking.entry(pod.uid).or_default().push(parking.earlier.clone());
+            if pod.overrides.parking.is_some() || may_resize_itself(pod) {
+                self.own_sizes.entry(pod.uid).or_default().push(pod.sizing_to_restore());
             }
         }
         let stored = committed.iter().map(|pod| (pod, 0));
@@ -207,10 +207,12 @@ impl Rules {
         // What remains is the record of a stopped unit.
         let level = level.unwrap_or(Level::Container(0));
         // A parked pod that ends gets the CPU limit that it had asked for, so that it can shut down in
-        // time. That limit may never have been allocated, and takes no room.
-        let mut earlier = self.sizes_before_parking.get(&pod.uid).into_iter().flatten();
+        // time. That limit may never have been allocated, and takes no room. An evicted unit gets its
+        // memory limit back too.
+        let mut earlier = self.own_sizes.get(&pod.uid).into_iter().flatten();
         if pod.is_ending()
-            && write.file == File::CpuMax
+            && (write.file == File::CpuMax
+                || (write.file == File::MemoryMax && pod.status.adoption.is_some()))
             && earlier.any(|sizing| limit(pod, sizing, level, write.file) == write.to)
         {
             self.externally_changed.insert(pod.uid);

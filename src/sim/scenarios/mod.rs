@@ -16,6 +16,7 @@ mod loans;
 mod memory;
 mod memory_qos;
 mod namespace_rules;
+mod own_size;
 mod parking;
 mod preemption;
 mod restart;

@@ -47,17 +47,6 @@ fn waking_is_deferred_while_another_pod_has_the_room() {
 }
 
 #[test]
-fn a_parked_pod_gets_its_cpu_limit_back_to_end_with() {
-    let mut sim = node_with("", &[("p", 0, "2 1Gi")]);
-    park(&mut sim, RequestOptions::default());
-    sim.request(|node, now| node.delete(&key("p"), None, Default::default(), now)).unwrap();
-    while sim.history().len() == 1 {
-        assert!(sim.step_in_order(sim.now.steady));
-    }
-    assert_eq!((&*sim.history()[1], cpus(&sim, ["p"])), ("stop p/c0", [2000]));
-}
-
-#[test]
 fn a_person_who_cancels_a_wake_takes_the_pod_over() {
     let mut sim = node_with("cpu=3", &[("p", 0, "2 1Gi")]);
     park(&mut sim, controller());
