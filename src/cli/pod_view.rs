@@ -1,5 +1,7 @@
 //! Convenient access to a pod as the API returns it.
 
+use std::path::Path;
+
 use crate::formats::proto;
 use crate::model::PerResource;
 use crate::v1;
@@ -26,6 +28,11 @@ impl PodView {
     pub fn containers(&self) -> impl Iterator<Item = (&v1::Container, &v1::ContainerStatus)> {
         let inits = self.spec.init_containers.iter().zip(&self.status.init_container_statuses);
         inits.chain(self.spec.containers.iter().zip(&self.status.container_statuses))
+    }
+
+    /// The cgroup among whose children an adopted workload's CPU weight counts.
+    pub fn parent_of_adopted_cgroup(&self) -> Option<&Path> {
+        Path::new(&self.status.cgroup_path).parent().filter(|_| self.status.adoption.is_some())
     }
 
     /// Whether someone else has changed a limit of an adopted workload.

@@ -108,6 +108,18 @@ fn an_oom_kill_in_a_cgroup_that_stays_is_reported_and_counted() {
 }
 
 #[test]
+fn cpu_requests_in_different_parents_are_not_said_to_be_in_proportion() {
+    let (node, foreign) = node_and_foreign_cgroup();
+    foreign.adopt(&node, 0, "--cpu 1");
+    let parent = foreign.cgroup.parent();
+    let scope = format!("counts only against the other cgroups in {}", parent.path());
+    assert_mentions(&node.ok("describe pod db"), &[&scope]);
+    assert_mentions(&node.ok("doctor"), &["ok    cpu requests"]);
+    node.run("own --cpu 1 -- sleep infinity");
+    assert_mentions(&node.ok("doctor"), &["warn  cpu requests", parent.path(), "not by the requests"]);
+}
+
+#[test]
 fn what_is_ours_or_taken_is_refused() {
     let (node, foreign) = node_and_foreign_cgroup();
     foreign.adopt(&node, 0, "");

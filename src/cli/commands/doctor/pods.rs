@@ -1,5 +1,7 @@
 //! Checks that pods get what they were granted.
 
+use std::collections::BTreeSet;
+
 use super::finding::{Finding, good, warning};
 use crate::cli::pod_view::PodView;
 use crate::cli::render::verdict::amount;
@@ -20,7 +22,11 @@ pub(super) async fn check(context: &Context) -> Vec<(&'static str, Finding)> {
     if limits.is_empty() {
         limits.push(good("every pod can use the limits that it was given"));
     }
-    limits.into_iter().map(|finding| ("limits", finding)).collect()
+    limits
+        .into_iter()
+        .map(|finding| ("limits", finding))
+        .chain([("cpu requests", cpu_requests(&pods))])
+        .collect()
 }
 
 async fn active_pods(context: &Context) -> Result<Vec<PodView>, Failure> {
@@ -50,6 +56,26 @@ fn drift(pod: &PodView) -> Option<Finding> {
         name_of(pod),
         limits.collect::<String>()
     )))
+}
+
+/// A request becomes a weight, and the kernel compares a weight only with those of its siblings.
+fn cpu_requests(pods: &[PodView]) -> Finding {
+    let requesting = || pods.iter().filter(|pod| proto::amounts(pod.status.charged).cpu > 0);
+    let mut places: BTreeSet<String> = requesting()
+        .filter_map(PodView::parent_of_adopted_cgroup)
+        .map(|parent| parent.display().to_string())
+        .collect();
+    if requesting().any(|pod| pod.status.adoption.is_none()) {
+        places.insert("resizelet's cgroup root".to_owned());
+    }
+    if places.len() < 2 {
+        return good("all pods that request CPU compete under one cgroup");
+    }
+    warning(format!(
+        "pods request CPU in different parent cgroups ({}). When CPU is short, the kernel divides it by the weights \
+         of those cgroups, and not by the requests. To hold each pod to its request, give it a CPU limit of the same size",
+        Vec::from_iter(places).join(", ")
+    ))
 }
 
 fn tighter_limits(pod: &PodView) -> Vec<Finding> {

@@ -97,6 +97,10 @@ fn summary(pod: &PodView) -> String {
             rows.push(row([&"OOM Kills:", &adoption.oom_kills]));
         }
     }
+    if let Some(parent) = pod.parent_of_adopted_cgroup().filter(|_| proto::amounts(status.charged).cpu > 0) {
+        let scope = format!("its request counts only against the other cgroups in {}", parent.display());
+        rows.push(row([&"CPU Weight:", &scope]));
+    }
     rows.extend(change_rows(status));
     table(rows)
 }
