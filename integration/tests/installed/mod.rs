@@ -1,9 +1,7 @@
 //! The installed package, with real systemd and real Docker. `integration/installed` installs it first.
 
 mod adoption;
-mod oom;
 mod package;
-mod probes;
 mod reporting;
 
 use std::fs;

@@ -51,14 +51,3 @@ fn the_actual_limit_is_the_kernels_after_an_edit_through_the_owner() {
     assert_mentions(&ctl.ok("resize edited --memory 200Mi"), &["resized: memory 150Mi -> 200Mi"]);
     assert_eq!(pod.cgroup().mebibytes("memory.max"), 200);
 }
-
-/// Starts a Podman container that has only busybox, and returns the name of its scope.
-pub fn podman_scope(name: &str, flags: &str) -> (String, Cleanup) {
-    let root = format!("/run/{name}-root");
-    let id = shell(&format!(
-        "mkdir -p {root}/bin; cp /bin/busybox {root}/bin; podman run --detach --name {name} --network host \
-         --stop-signal KILL {flags} --rootfs {root} /bin/busybox sleep 99999"
-    ));
-    let cleanup = Cleanup(format!("resizectl release {name}; podman rm --force {name}; rm -r {root}"));
-    (format!("libpod-{id}.scope"), cleanup)
-}

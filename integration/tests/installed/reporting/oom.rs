@@ -29,11 +29,16 @@ fn an_oom_kill_is_named_and_counted_even_if_the_owner_restarts_the_workload_at_o
             show("hungry", "InvocationID") != first_run && show("hungry", "SubState") == "running"
         });
     });
-    assert_eq!(last_run(&restarted(&ctl, "hungry", 1)), json!(["OOMKilled", 137, 1]));
-    assert_mentions(&ctl.ok("describe pod hungry"), &["Warning   OOMKilled", "OOM Kills:"]);
+    restarted(&ctl, "hungry", 1);
+    assert_eq!(last_run(&ctl.pod("hungry")), json!(["OOMKilled", 137, 1]));
+    assert_mentions(
+        &ctl.ok("describe pod hungry"),
+        &["hungry.service ran out of memory and was killed", "OOM Kills:"],
+    );
 
     shell("systemctl restart hungry");
-    assert_ne!(last_run(&restarted(&ctl, "hungry", 2))[0], "OOMKilled");
+    restarted(&ctl, "hungry", 2);
+    assert_ne!(last_run(&ctl.pod("hungry"))[0], "OOMKilled");
     assert_eq!(last_run(&ctl.pod("hungry"))[2], 1);
 }
 

@@ -2,7 +2,6 @@
 
 use serde_json::{Value, json};
 
-use super::reporting::podman_scope;
 use super::*;
 
 fn adopt(ctl: &Ctl, code: i32, name: &str, owner: &str, mut container: Value) -> String {
