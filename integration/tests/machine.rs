@@ -253,3 +253,19 @@ fn swapped_memory_counts_and_swap_is_not_taken_from_a_workload_that_uses_it() {
     drop(node);
     shell("swapoff --all");
 }
+
+#[test]
+fn a_timed_resize_follows_the_clock_when_it_is_set() {
+    let _machine = Machine::take();
+    let node = Node::start();
+    let cgroup = node.run("web --cpu 500m -- sleep infinity").cgroup();
+    // The second round shows that the daemon notices more than the first change.
+    for _ in 0..2 {
+        node.ok("resize web --cpu 1 --for 30m");
+        // Until then, the daemon may look at the pod again because of its own writes.
+        node.exits(1, "wait --for=delete pod/web --timeout 2s");
+        shell("date --set '+1 hour'");
+        eventually("the resize has ended", || cgroup.read("cpu.max") == "50000 100000");
+    }
+    shell("date --set '-2 hours'");
+}

@@ -22,16 +22,20 @@ pub type Client = ResizeletServiceClient<Channel>;
 
 impl Context {
     pub async fn connect(&self) -> Result<Client, Failure> {
-        if let Some(server) = &self.server {
-            return self.connect_over_tls(server).await;
+        match &self.server {
+            Some(server) => self.connect_over_tls(server).await,
+            None => self.connect_to_socket().await,
         }
+    }
+
+    async fn connect_to_socket(&self) -> Result<Client, Failure> {
         let began = Instant::now();
         loop {
             let socket = self.socket();
             let endpoint =
                 Endpoint::try_from(format!("unix://{}", socket.display())).map_err(Failure::other)?;
             let error = match endpoint.connect().await {
-                Ok(channel) => return Ok(Client::new(channel).max_decoding_message_size(usize::MAX)),
+                Ok(channel) => return Ok(self.new_client(channel)),
                 Err(error) => error,
             };
             let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
@@ -63,14 +67,19 @@ impl Context {
         let dialer = Dialer::new(DialAddress::parse(&format!("https://{server}"))?, &self.tls)?;
         let unreachable =
             |why: &str| Failure::other(format_args!("cannot reach resizelet on {server}: {why}"));
-        let mut client = Client::new(dialer.dial().await.map_err(|why| unreachable(&why))?)
-            .max_decoding_message_size(usize::MAX);
+        let mut client = self.new_client(dialer.dial().await.map_err(|why| unreachable(&why))?);
         // This first call detects a rejected certificate, which would otherwise look like a connection that
         // was lost during a change.
         match client.get_node(v1::GetNodeRequest {}).await {
             Err(status) if status.source().is_some() => Err(unreachable(dialer.explain_silence())),
             _ => Ok(client),
         }
+    }
+
+    fn new_client(&self, channel: Channel) -> Client {
+        let client = Client::new(channel).max_decoding_message_size(usize::MAX);
+        self.client.get_or_init(|| client.clone());
+        client
     }
 
     fn socket(&self) -> PathBuf {

@@ -5,6 +5,7 @@ mod commands;
 mod failure;
 mod files;
 mod jsonpath;
+mod liveness;
 mod pod_view;
 mod render;
 mod resources;
@@ -13,12 +14,15 @@ mod target;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::OnceLock;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::model::parse_duration;
 use crate::transport::{TlsFlags, parse_host_and_port};
 use commands::{
-    adopt, apply, delete, describe, doctor, exec, get, logs, park, patch, resize, run, top, wait,
+    adopt, apply, attach, delete, describe, doctor, exec, get, logs, park, patch, resize, run, top, wait,
 };
 use failure::{Exit, Failure};
 use render::output;
@@ -54,6 +58,12 @@ struct Context {
     /// The namespace to act in [default: default]
     #[arg(short, long, global = true)]
     namespace: Option<String>,
+    /// Give up, with exit code 1, once the daemon has not answered for this long; 0 never does
+    #[arg(long, global = true, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    request_timeout: Duration,
+    /// The first connection that the command has made.
+    #[arg(skip)]
+    client: OnceLock<client::Client>,
 }
 
 // `defer` makes clap build only the flags of the command that is run. With it, a doc comment on a command's
@@ -121,13 +131,29 @@ pub fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     let result = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        Ok(runtime) => runtime.block_on(command.run(&context)),
+        Ok(runtime) => runtime.block_on(command.run_while_daemon_answers(&context)),
         Err(cause) => Err(Failure::other(cause)),
     };
     result.unwrap_or_else(Failure::report).into()
 }
 
 impl Command {
+    async fn run_while_daemon_answers(self, context: &Context) -> Result<Exit, Failure> {
+        let (timeout, exit) = match &self {
+            // An attached command outlasts a restart of the daemon, such as by its watchdog.
+            Self::Run(arguments) if arguments.attach => {
+                (context.request_timeout.max(attach::RECONNECT_TIMEOUT), Exit::ATTACH_FAILED)
+            }
+            _ => (context.request_timeout, Exit::FAILED),
+        };
+        tokio::select! {
+            result = self.run(context) => result,
+            failure = liveness::until_daemon_is_silent(context, timeout), if !context.request_timeout.is_zero() => {
+                Err(Failure { exit, ..failure })
+            }
+        }
+    }
+
     async fn run(self, context: &Context) -> Result<Exit, Failure> {
         match self {
             Self::Run(arguments) => run::run(context, arguments).await,

@@ -18,6 +18,7 @@ use crate::config::{Config, Flags};
 use crate::daemon::api;
 use crate::daemon::event_loop::{Handle, SchedulerLink};
 use crate::daemon::metrics::{self, Metrics};
+use crate::host::descriptors::DescriptorBudget;
 use crate::transport::TlsListener;
 
 /// After the event loop has stopped, replies that are in flight get this long to reach their clients.
@@ -44,12 +45,13 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
     let certificates =
         config.listen.as_ref().map(|(_, files)| files.server_config()).transpose()?.map(watch::Sender::new);
     let remote = match (ports.api, &certificates) {
-        (Some(listener), Some(certificates)) => listener.incoming(certificates.subscribe()),
+        (Some(listener), Some(certificates)) => listener
+            .incoming(certificates.subscribe(), DescriptorBudget::of_this_process().sockets_of_strangers),
         // The sender is dropped at once, so this stream of connections is empty.
         _ => mpsc::channel(1).1.into(),
     };
     let access = watch::Sender::new(config.access.clone());
-    let (reloads, mut reload_requests) = mpsc::unbounded_channel();
+    let (reloads, mut reload_requests) = mpsc::channel(1);
     let service = api::Service { daemon: handle.clone(), host, node_name: config.node_name.clone(), reloads };
     let (stop_serving, stopped) = oneshot::channel::<()>();
     let server = api::serve(&socket, remote, service, (config.api_limits, access.subscribe()), async {

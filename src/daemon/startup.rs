@@ -14,8 +14,9 @@ use crate::config::Config;
 use crate::daemon::event_loop::{self, Daemon, Handle, Host, LinuxHost, RootLimit, RootUpkeep};
 use crate::daemon::store::{Contents, Store};
 use crate::host::cgroup::{self, Cgroup, Dir, EditWatch, LeftoverWatch, Mount, Root};
+use crate::host::clock;
 use crate::host::runtime::service_process;
-use crate::host::runtime::{self, Link, StateDir};
+use crate::host::runtime::{self, Link, LinkEvent, StateDir};
 use crate::host::workload::{Owners, Runtime};
 use crate::model::{Amounts, File as LimitFile, NodePolicy, Pod, Protection, Resource};
 use crate::node::{Node, Stored, cpu_of_pod_weight};
@@ -62,9 +63,12 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     let root_limit = root_limit(config, &root, &policy)?;
     let (handle, inbox) = event_loop::channel();
     let listener = handle.clone();
-    let keeper = Link::open(Arc::clone(&state_dir), placement.keeper, move |report| {
-        listener.notify_keeper_report(report)
+    let keeper = Link::open(Arc::clone(&state_dir), placement.keeper, move |event| match event {
+        LinkEvent::Report(report) => listener.notify_keeper_report(report),
+        LinkEvent::Problem(problem) => listener.notify_keeper_problem(problem),
     })?;
+    let listener = handle.clone();
+    clock::watch(move || listener.notify_clock_set())?;
     tracing::info!(root = %root.path().display(), capacity = %policy.capacity, allocatable = %policy.allocatable, pods = pods.len(), "starting");
     let owners = Owners::new(config.owner_context(mount, root.path(), state_dir.path()));
     let leftovers_by_path = cgroup::leftovers_in(root.dir())?;

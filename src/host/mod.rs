@@ -5,6 +5,8 @@
 
 pub mod actuate;
 pub mod cgroup;
+pub mod clock;
+pub mod descriptors;
 pub mod effective;
 mod linux;
 pub mod memory;

@@ -253,6 +253,16 @@ impl Node {
         pod.status.started_at.is_some() && self.reconciler.has_finished_starts(pod.uid)
     }
 
+    /// Says why the keeper does not answer, if it does not.
+    pub fn keeper_problem(&self) -> Option<&str> {
+        self.reconciler.keeper_problem()
+    }
+
+    /// Whether the pod can go on only when the keeper reports a start or an exit.
+    pub fn awaits_keeper(&self, pod: &Pod) -> bool {
+        self.reconciler.awaits_keeper(pod)
+    }
+
     /// Whether no action is under way, leaving aside memory decreases, which take their time.
     pub fn is_idle(&self) -> bool {
         self.reconciler.is_idle()

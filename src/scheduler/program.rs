@@ -1,5 +1,6 @@
 //! The scheduler's flags, listener and signals.
 
+use std::convert::Infallible;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
@@ -13,7 +14,6 @@ use signal_hook_tokio::Signals;
 use tokio::sync::watch;
 use tokio_rustls::rustls::ServerConfig;
 use tokio_stream::StreamExt;
-use tokio_stream::wrappers::UnixListenerStream;
 use tonic::transport::Server;
 use tonic::transport::server::Router;
 use tonic_reflection::server::Builder as Reflection;
@@ -138,7 +138,7 @@ async fn listen(arguments: &Arguments, router: Router) -> Result<BoundServer, Bo
         }
         ListenAddress::Unix(path) => {
             let socket = Socket::bind(path, "--listen")?;
-            let incoming = UnixListenerStream::new(socket.listener()?);
+            let incoming = socket.incoming()?.map(Ok::<_, Infallible>);
             let server = Box::pin(async move {
                 // Dropping the socket would remove its file, so the server keeps it.
                 let _socket = socket;
@@ -154,7 +154,7 @@ async fn listen(arguments: &Arguments, router: Router) -> Result<BoundServer, Bo
                 .await
                 .map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
             let address = listener.address()?.to_string();
-            let server = Box::pin(router.serve_with_incoming(listener.incoming(config)));
+            let server = Box::pin(router.serve_with_incoming(listener.incoming(config, usize::MAX)));
             Ok(BoundServer {
                 server,
                 address,

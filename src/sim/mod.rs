@@ -166,7 +166,7 @@ impl Sim {
     /// Says whether there was a message.
     fn empty_inbox(&mut self) -> bool {
         let mut any = false;
-        while let Ok(message) = self.inbox.receiver.try_recv() {
+        while let Ok(event_loop::Queued { message, .. }) = self.inbox.receiver.try_recv() {
             any = true;
             match message {
                 Message::Fact(fact) => self.facts.push_back(fact),

@@ -6,10 +6,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use nix::libc;
 use nix::sys::socket::{AddressFamily, Backlog, SockFlag, SockType, UnixAddr, bind, listen, socket};
 use nix::sys::stat::{Mode, fchmod};
+use tokio_stream::Stream;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot listen on {}: {cause}. Name another path with {flag}", path.display())]
@@ -40,8 +42,19 @@ impl Socket {
         fs::set_permissions(&self.path, PermissionsExt::from_mode(if is_open { 0o666 } else { 0o600 }))
     }
 
-    pub fn listener(&self) -> io::Result<tokio::net::UnixListener> {
-        tokio::net::UnixListener::from_std(self.listener.try_clone()?)
+    /// Yields each connection. It pauses after a failed `accept`, because the connection stays in the backlog,
+    /// and would fail again at once for as long as there is no free descriptor.
+    pub fn incoming(&self) -> io::Result<impl Stream<Item = tokio::net::UnixStream> + use<>> {
+        let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
+        Ok(futures_lite::stream::unfold(listener, |listener| async {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => return Some((stream, listener)),
+                    Err(cause) => tracing::warn!(%cause, "cannot accept a connection"),
+                }
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }))
     }
 }
 

@@ -43,21 +43,30 @@ impl TlsListener {
     }
 
     /// Yields the connections whose handshake succeeded. Each uses the `config` that is current when it is
-    /// accepted. The stream never yields an error.
-    pub fn incoming(self, config: watch::Receiver<Arc<ServerConfig>>) -> ReceiverStream<Connection> {
-        let (sender, receiver) = mpsc::channel(MAX_HANDSHAKES);
-        tokio::spawn(self.accept(config, sender));
+    /// accepted. The stream never yields an error. `max_sockets` bounds those that it holds before it yields them.
+    pub fn incoming(
+        self,
+        config: watch::Receiver<Arc<ServerConfig>>,
+        max_sockets: usize,
+    ) -> ReceiverStream<Connection> {
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::spawn(self.accept(config, max_sockets.min(MAX_HANDSHAKES), sender));
         ReceiverStream::new(receiver)
     }
 
-    async fn accept(self, config: watch::Receiver<Arc<ServerConfig>>, out: mpsc::Sender<Connection>) {
+    async fn accept(
+        self,
+        config: watch::Receiver<Arc<ServerConfig>>,
+        max_handshakes: usize,
+        out: mpsc::Sender<Connection>,
+    ) {
         let mut handshakes = JoinSet::new();
         let mut next_warning_at = Instant::now();
         loop {
             // All three futures are cancellation safe.
             tokio::select! {
                 () = out.closed() => return,
-                accepted = self.0.accept(), if handshakes.len() < MAX_HANDSHAKES => match accepted {
+                accepted = self.0.accept(), if handshakes.len() < max_handshakes => match accepted {
                     Ok((stream, peer)) => {
                         let acceptor = TlsAcceptor::from(Arc::clone(&config.borrow()));
                         handshakes.spawn(async move { (peer, handshake(acceptor, stream).await) });

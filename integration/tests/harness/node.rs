@@ -66,6 +66,12 @@ impl Daemon {
         fs::read_to_string(self.log.path()).unwrap()
     }
 
+    /// Waits until the log has each of the parts, since a line may be written after the call has returned.
+    #[track_caller]
+    pub fn wait_for_log(&self, parts: &[&str]) {
+        eventually(&format!("the log has {parts:?}"), || parts.iter().all(|part| self.log().contains(part)));
+    }
+
     pub fn pid(&self) -> i32 {
         self.child.id().cast_signed()
     }

@@ -17,6 +17,7 @@ mod preemption;
 mod processes;
 mod resize;
 mod restart;
+mod stalls;
 mod startup;
 mod trial;
 mod verdicts;

@@ -17,6 +17,7 @@ fn reload(node: &Node, config: &str) -> (Option<i32>, String) {
 
 /// The rest of the line of the daemon's log that has `text`.
 fn logged(node: &Node, text: &str) -> String {
+    node.daemon.wait_for_log(&[text]);
     node.daemon.log().split_once(text).unwrap().1.lines().next().unwrap().to_owned()
 }
 
@@ -72,6 +73,7 @@ fn a_group_may_read_and_another_may_resize() {
     assert!(logged(&node, "user 4000 (pid ").ends_with(") asks to resize default/web"));
     node.ok("run odd --cpu 100m -- true");
     node.exits(2, "delete namespace \"$(printf 'a\\033[2J\\nb')\"");
+    node.daemon.wait_for_log(&["asks to delete the namespace"]);
     assert!(
         !node.daemon.log().contains('\x1b') && node.daemon.log().lines().all(|line| line.starts_with("20"))
     );
@@ -101,10 +103,7 @@ fn a_controller_drives_it_over_mutual_tls() {
     assert_eq!(remote("controller").get("node")["items"][0]["metadata"]["name"], "node-3");
     assert_mentions(&remote("node-1").exits(1, "get pods"), &["certificate node-1", "has no role"]);
     assert_mentions(&remote("scheduler").exits(1, "get pods"), &["refused our certificate"]);
-    assert_mentions(
-        &node.daemon.log(),
-        &["certificate controller (from 127.0.0.1:", "asks to resize default/web"],
-    );
+    node.daemon.wait_for_log(&["certificate controller (from 127.0.0.1:", "asks to resize default/web"]);
 }
 
 #[test]

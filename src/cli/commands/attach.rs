@@ -16,7 +16,7 @@ use crate::cli::{Exit, Failure};
 use crate::v1;
 
 /// Calls are retried this long while the daemon is down, such as for an upgrade. The command keeps running.
-const RECONNECT_TIMEOUT: Duration = Duration::from_secs(120);
+pub const RECONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// After our output is closed, the command gets SIGPIPE for this long, and then SIGTERM. Its own writes go to
 /// the log and never fail, so a command that ignores SIGPIPE would otherwise run forever.

@@ -43,7 +43,7 @@ pub struct Arguments {
     restart: Restart,
     /// Forward the command's output and signals, and exit with its code (125 if resizectl itself fails)
     #[arg(long)]
-    attach: bool,
+    pub attach: bool,
     /// Delete the pod once the command has ended
     #[arg(long, requires = "attach")]
     rm: bool,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
+use tonic::Streaming;
 
 use crate::cli::client::Client;
 use crate::cli::jsonpath::Path;
@@ -12,9 +13,12 @@ use crate::cli::render::output::print_status;
 use crate::cli::render::{json, tables};
 use crate::cli::selector::Selector;
 use crate::cli::target::{Kind, Target};
-use crate::cli::{Context, Exit, Failure};
+use crate::cli::{Context, Exit, Failure, liveness};
 use crate::model::{Invalid, closest, parse_duration, reject};
 use crate::v1::{self, WatchType};
+
+/// The snapshot always gets this long, so that a timeout of 0 checks the pods once.
+const MIN_SNAPSHOT_TIME: Duration = Duration::from_secs(5);
 
 const CONDITIONS: [&str; 8] = [
     "Ready",
@@ -36,7 +40,7 @@ pub struct Arguments {
     /// What to wait for: condition=Ready, resized, delete, or jsonpath='{.status.phase}'=Succeeded
     #[arg(long = "for", value_name = "WHAT", value_parser = Goal::parse)]
     goal: Goal,
-    /// Give up, with exit code 1, after this long
+    /// Give up, with exit code 1, after this long. The daemon always gets 5s for its first answer
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = parse_duration)]
     timeout: Duration,
     /// Wait for the pods with these labels
@@ -118,17 +122,9 @@ async fn wait(
     arguments: &Arguments,
 ) -> Result<(), Failure> {
     let deadline = tokio::time::Instant::now() + arguments.timeout;
-    let request = v1::WatchPodsRequest { namespace: namespace.to_owned(), name: String::new() };
-    let mut watch = client.watch_pods(request).await?.into_inner();
-    // The timeout does not apply to the snapshot, so that a timeout of 0 checks the pods once.
-    let mut awaited = BTreeMap::new();
-    while let Some(pod) = watch.message().await?.and_then(|entry| entry.pod) {
-        let name = pod.metadata.as_ref().map(|metadata| metadata.name.clone()).unwrap_or_default();
-        let has_labels = arguments.selector.clone().unwrap_or_default().matches(&json::pod(&pod)?);
-        if has_labels && (names.is_empty() || names.contains(&name)) {
-            awaited.insert(name, pod);
-        }
-    }
+    let time_for_snapshot = arguments.timeout.max(MIN_SNAPSHOT_TIME);
+    let snapshot = tokio::time::timeout(time_for_snapshot, start_watch(client, namespace, names, arguments));
+    let (mut watch, mut awaited) = snapshot.await.map_err(|_| liveness::silence(time_for_snapshot))??;
     if !matches!(arguments.goal, Goal::Deleted) {
         match names.iter().find(|&name| !awaited.contains_key(name)) {
             Some(missing) => return Err(Failure::other(format_args!("pod {missing:?} not found"))),
@@ -168,6 +164,26 @@ async fn wait(
             }
         }
     }
+}
+
+/// Returns the watch, and by name the pods of its snapshot that are to be waited for.
+async fn start_watch(
+    client: &mut Client,
+    namespace: &str,
+    names: &[String],
+    arguments: &Arguments,
+) -> Result<(Streaming<v1::WatchPodsResponse>, BTreeMap<String, v1::Pod>), Failure> {
+    let request = v1::WatchPodsRequest { namespace: namespace.to_owned(), name: String::new() };
+    let mut watch = client.watch_pods(request).await?.into_inner();
+    let mut awaited = BTreeMap::new();
+    while let Some(pod) = watch.message().await?.and_then(|entry| entry.pod) {
+        let name = pod.metadata.as_ref().map(|metadata| metadata.name.clone()).unwrap_or_default();
+        let has_labels = arguments.selector.clone().unwrap_or_default().matches(&json::pod(&pod)?);
+        if has_labels && (names.is_empty() || names.contains(&name)) {
+            awaited.insert(name, pod);
+        }
+    }
+    Ok((watch, awaited))
 }
 
 /// Returns whether the pod meets the goal, or an error if it never will.

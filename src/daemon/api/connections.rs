@@ -15,6 +15,7 @@ use tonic::{Request, Status};
 
 use super::auth::Identity;
 use super::limits::{Limiter, Permit};
+use crate::host::descriptors::DescriptorBudget;
 use crate::model::{Access, AccessRole, ApiLimits, Credentials};
 use crate::transport::{names_in, peer_groups};
 
@@ -31,11 +32,15 @@ struct Pool {
 }
 
 impl Pool {
-    fn new(ApiLimits { connections, watchers }: ApiLimits) -> Arc<Self> {
+    /// The configured limits are lowered to fit `max_sockets` and `max_streams`.
+    fn new(limits: ApiLimits, max_sockets: usize, max_streams: usize) -> Arc<Self> {
+        let overflow = OVERFLOW.min(max_sockets / 4);
+        let connections =
+            Limiter::new(limits.connections, max_sockets - overflow, "connections", "maxConnections");
         Arc::new(Self {
-            connections: Limiter::new(connections, "connections", "maxConnections"),
-            open_sockets: Arc::new(Semaphore::new(connections + OVERFLOW)),
-            watchers: Limiter::new(watchers, "watchers", "maxWatchers"),
+            open_sockets: Arc::new(Semaphore::new(connections.count() + overflow)),
+            connections,
+            watchers: Limiter::new(limits.watchers, max_streams, "watchers", "maxWatchers"),
         })
     }
 }
@@ -50,8 +55,18 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn new(limits: ApiLimits, access: watch::Receiver<Access>) -> Self {
-        let unauthorized = Pool::new(ApiLimits { connections: 16, watchers: 16 });
-        Self { access, admins: Pool::new(limits), others: Pool::new(limits), unauthorized }
+        let DescriptorBudget { sockets, sockets_of_strangers, streams, .. } =
+            DescriptorBudget::of_this_process();
+        Self {
+            access,
+            admins: Pool::new(limits, sockets, streams),
+            others: Pool::new(limits, sockets, streams),
+            unauthorized: Pool::new(
+                ApiLimits { connections: 16, watchers: 16 },
+                sockets_of_strangers,
+                streams,
+            ),
+        }
     }
 
     /// Returns `None` if the connection must be closed.

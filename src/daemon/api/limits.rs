@@ -15,8 +15,7 @@ pub const MAX_CALLS_PER_CONNECTION: u32 = 8192;
 pub struct Limiter {
     free: Arc<Semaphore>,
     count: usize,
-    what: &'static str,
-    config_key: &'static str,
+    refusal: String,
 }
 
 /// Dropping a permit returns it to its [`Limiter`].
@@ -25,17 +24,28 @@ pub struct Permit {
 }
 
 impl Limiter {
-    pub fn new(count: usize, what: &'static str, config_key: &'static str) -> Self {
-        Self { free: Arc::new(Semaphore::new(count)), count, what, config_key }
+    /// It allows the lower of two counts: the config's, and the one for which there are file descriptors.
+    pub fn new(configured: usize, affordable: usize, what: &str, config_key: &str) -> Self {
+        let count = configured.min(affordable);
+        let refusal = if count == configured {
+            format!(
+                "resizelet has as many {what} as {config_key} allows ({count}); close one, or raise that in the config"
+            )
+        } else {
+            format!(
+                "resizelet has as many {what} as its limit on open files allows ({count}); close one, or raise LimitNOFILE= in its unit"
+            )
+        };
+        Self { free: Arc::new(Semaphore::new(count)), count, refusal }
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     pub fn take(&self) -> Result<Permit, Status> {
-        let Self { count, what, config_key, .. } = self;
-        Arc::clone(&self.free).try_acquire_owned().map(|_permit| Permit { _permit }).map_err(|_| {
-            Status::resource_exhausted(format!(
-                "resizelet has as many {what} as {config_key} allows ({count}); close one, or raise that in the config"
-            ))
-        })
+        let permit = Arc::clone(&self.free).try_acquire_owned();
+        permit.map(|_permit| Permit { _permit }).map_err(|_| Status::resource_exhausted(&self.refusal))
     }
 }
 

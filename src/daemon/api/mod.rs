@@ -24,7 +24,6 @@ use tokio::net::TcpStream;
 use tokio::sync::watch::Receiver;
 use tokio::sync::{mpsc, oneshot};
 use tokio_rustls::server::TlsStream;
-use tokio_stream::wrappers::UnixListenerStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::service::InterceptorLayer;
 use tonic::transport::Server;
@@ -46,7 +45,7 @@ pub struct Service {
     pub host: Arc<dyn Host>,
     pub node_name: String,
     /// Asks for a reload of the config. The result comes back through the enclosed sender.
-    pub reloads: mpsc::UnboundedSender<oneshot::Sender<Result<(), Invalid>>>,
+    pub reloads: mpsc::Sender<oneshot::Sender<Result<(), Invalid>>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -75,8 +74,7 @@ pub async fn serve(
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let acceptor = Acceptor::new(limits, access);
-    let local = UnixListenerStream::new(socket.listener()?)
-        .filter_map(|accepted| accepted.map(|stream| acceptor.accept_local(stream)).transpose());
+    let local = socket.incoming()?.filter_map(|stream| acceptor.accept_local(stream).map(Ok));
     let remote = tcp.filter_map(|accepted| accepted.map(|stream| acceptor.accept_remote(stream)).transpose());
     let connections = local.merge(remote);
     let checker = acceptor.clone();

@@ -63,7 +63,9 @@ impl ResizeletService for Service {
         &self,
         request: Request<v1::RecommendPodRequest>,
     ) -> Reply<v1::RecommendPodResponse> {
-        let caller = Caller::of(&request)?;
+        let caller = audit_request(&request, |body| {
+            Some(format!("recommend a size for {}", path(&body.namespace, &body.name)))
+        })?;
         self.recommend(request.into_inner(), &caller)
             .await
             .map(|()| Response::new(v1::RecommendPodResponse {}))
@@ -141,7 +143,7 @@ impl ResizeletService for Service {
     ) -> Reply<v1::ReloadConfigResponse> {
         audit_request(&request, |_| Some("reload the config".to_owned()))?;
         let (reply, result) = oneshot::channel();
-        drop(self.reloads.send(reply));
+        self.reloads.send(reply).await.map_err(|_| Error::Stopping)?;
         result.await.map_err(|_| Error::Stopping)??;
         Ok(Response::new(v1::ReloadConfigResponse {}))
     }
@@ -164,6 +166,7 @@ impl ResizeletService for Service {
                 .unwrap_or(u32::MAX),
             deferred: node.deferred().map(|pod| present::reference(&pod.key, pod.uid)).collect(),
             spec: Some(node.catalog().node.clone().into_wire()),
+            keeper_problem: node.keeper_problem().unwrap_or_default().to_owned(),
             scheduler: node.scheduler_state().map(|state| v1::SchedulerConnection {
                 connected: state.is_ok(),
                 message: state.err().unwrap_or_default().to_owned(),

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use tokio::sync::{broadcast, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast, oneshot};
 
 use super::changes::{Change, Request};
 use super::pending_creates::Create;
@@ -16,13 +16,32 @@ use crate::node::{
     CreateOptions, Fact, Node, Now, PodFact, Preconditions, Refusal, RequestOptions, ResizeOptions,
 };
 
-/// Sends requests to the event loop. A change is still made if its caller stops waiting.
+/// Further callers wait their turn, and those that give up meanwhile leave nothing behind.
+const MAX_QUEUED_REQUESTS: usize = 1024;
+
+/// Sends requests to the event loop. Once a change is queued, it is made even if its caller stops waiting.
 #[derive(Clone)]
-pub struct Handle(mpsc::Sender<Message>);
+pub struct Handle {
+    sender: mpsc::Sender<Queued>,
+    free_places: Arc<Semaphore>,
+}
 
 pub struct Inbox {
-    pub sender: mpsc::Sender<Message>,
-    pub receiver: mpsc::Receiver<Message>,
+    pub sender: mpsc::Sender<Queued>,
+    pub receiver: mpsc::Receiver<Queued>,
+}
+
+pub struct Queued {
+    pub message: Message,
+    /// The receiver keeps this until it has dealt with the message. The results of tasks take no place, because
+    /// the loop's own tasks bound their number.
+    pub place: Option<OwnedSemaphorePermit>,
+}
+
+impl From<Message> for Queued {
+    fn from(message: Message) -> Self {
+        Self { message, place: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,7 +59,10 @@ pub struct Timing {
 
 pub fn channel() -> (Handle, Inbox) {
     let (sender, receiver) = mpsc::channel();
-    (Handle(sender.clone()), Inbox { sender, receiver })
+    (
+        Handle { sender: sender.clone(), free_places: Arc::new(Semaphore::new(MAX_QUEUED_REQUESTS)) },
+        Inbox { sender, receiver },
+    )
 }
 
 impl Handle {
@@ -223,8 +245,19 @@ impl Handle {
         self.send(Message::Fact(Fact::Leftovers(all)));
     }
 
+    /// `problem` says why the keeper does not answer, and is `None` once it does again.
+    pub fn notify_keeper_problem(&self, problem: Option<String>) {
+        self.send(Message::Fact(Fact::KeeperProblem(problem)));
+    }
+
+    /// Blocks while the queue is full.
     pub fn notify_edited(&self, pod: Uid) {
-        self.send(Message::Fact(Fact::Pod(pod, PodFact::Edited)));
+        futures_lite::future::block_on(self.send_in_turn(Message::Fact(Fact::Pod(pod, PodFact::Edited))));
+    }
+
+    /// Blocks while the queue is full.
+    pub fn notify_clock_set(&self) {
+        futures_lite::future::block_on(self.send_in_turn(Message::Fact(Fact::ClockSet)));
     }
 
     /// The policy is in force for any request that is sent later.
@@ -276,13 +309,18 @@ impl Handle {
 
     async fn call<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Result<T, Error> {
         let (reply, answer) = oneshot::channel();
-        self.send(message(reply));
+        self.send_in_turn(message(reply)).await;
         answer.await.map_err(|_| Error::Stopping)
     }
 
-    fn send(&self, message: Message) {
+    async fn send_in_turn(&self, message: Message) {
+        let place = Arc::clone(&self.free_places).acquire_owned().await.ok();
+        self.send(Queued { message, place });
+    }
+
+    fn send(&self, message: impl Into<Queued>) {
         // Once the daemon has stopped the message is dropped, and with it any way to reply.
-        let _ = self.0.send(message);
+        let _ = self.sender.send(message.into());
     }
 }
 
@@ -296,4 +334,23 @@ fn find_for_resize(node: &mut Node, io: &dyn Io, key: &PodKey) -> Result<Arc<Pod
     node.note_foreign_processes(&pod, |container| io.is_populated(&pod, container));
     node.note_recent_edit(&pod, || io.read_files(&pod));
     Ok(Arc::clone(node.find(key)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_lite::future::{block_on, poll_once};
+
+    use super::*;
+
+    #[test]
+    fn callers_that_give_up_on_a_stuck_loop_cannot_grow_its_queue() {
+        let (handle, inbox) = channel();
+        let call_and_give_up = || assert!(block_on(poll_once(handle.read(|_| ()))).is_none());
+        for _ in 0..3 * MAX_QUEUED_REQUESTS {
+            call_and_give_up();
+        }
+        assert_eq!(inbox.receiver.try_iter().count(), MAX_QUEUED_REQUESTS);
+        call_and_give_up();
+        assert_eq!(inbox.receiver.try_iter().count(), 1);
+    }
 }

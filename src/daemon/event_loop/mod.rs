@@ -29,7 +29,7 @@ use subscribers::Subscribers;
 use waiters::Waiters;
 
 pub use crate::host::{Host, LinuxHost};
-pub use handle::{Handle, Inbox, Mode, Timing, channel};
+pub use handle::{Handle, Inbox, Mode, Queued, Timing, channel};
 pub use root_upkeep::{RootLimit, RootUpkeep};
 pub use scheduler_link::SchedulerLink;
 pub use subscribers::{SchedulerFeed, Watched};
@@ -52,6 +52,8 @@ pub enum Error {
     NotStarted(PodKey, String),
     #[error("{0} ended, or was deleted or preempted, before the request completed")]
     Interrupted(PodKey),
+    #[error("the request for {0} is stored, and is finished once the keeper answers; {1}")]
+    AwaitsKeeper(PodKey, String),
     #[error("nothing was changed: {0}")]
     NotStored(Arc<store::Error>),
     #[error("resizelet is stopping")]
@@ -162,6 +164,11 @@ impl EventLoop {
         for read in self.queued_reads.drain(..) {
             read(&mut self.node, io, &mut self.subscribers);
         }
+    }
+
+    /// Requests outlast a turn only during start-up.
+    pub fn has_queued_requests(&self) -> bool {
+        !self.queued_changes.is_empty() || !self.queued_reads.is_empty()
     }
 
     /// When the next turn is due if nothing is received.

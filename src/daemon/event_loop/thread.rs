@@ -7,7 +7,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::workers::Workers;
-use super::{EventLoop, Fatal, Host, Inbox, Io, Message, SHUTDOWN_TIMEOUT};
+use super::{EventLoop, Fatal, Host, Inbox, Io, Queued, SHUTDOWN_TIMEOUT};
 use crate::daemon::store::{self, Batch, Store};
 use crate::host::tasks;
 use crate::model::{Event, Pod, PodValues, escape_control};
@@ -15,7 +15,7 @@ use crate::node::{Action, Node, Now, PodChange, TierValues};
 
 pub struct Daemon {
     event_loop: EventLoop,
-    inbox: mpsc::Receiver<Message>,
+    inbox: mpsc::Receiver<Queued>,
     io: DaemonIo,
 }
 
@@ -91,13 +91,18 @@ impl Daemon {
 
     fn serve(&mut self) -> Result<(), Fatal> {
         let mut first = None;
+        let mut places = Vec::new();
         loop {
-            for message in first.into_iter().chain(self.inbox.try_iter()) {
+            for Queued { message, place } in first.into_iter().chain(self.inbox.try_iter()) {
+                places.extend(place);
                 if let ControlFlow::Break(result) = self.event_loop.receive(message, now()) {
                     return result;
                 }
             }
             self.event_loop.turn(&mut self.io);
+            if !self.event_loop.has_queued_requests() {
+                places.clear();
+            }
             self.log_stored_events();
             first = match self.event_loop.next_deadline() {
                 Some(deadline) => {

@@ -192,7 +192,11 @@ impl Waiters {
     pub fn answer(&mut self, node: &Node, now: Instant) {
         for Waiter { goal, reply } in std::mem::take(&mut self.0) {
             let Some(pod) = node.pod(goal.uid).filter(|_| !reply.is_closed()) else { continue };
-            match goal.result(node, pod, now) {
+            let result = goal.result(node, pod, now).or_else(|| {
+                let problem = node.keeper_problem().filter(|_| node.awaits_keeper(pod))?;
+                Some(Err(Error::AwaitsKeeper(pod.key.clone(), problem.to_owned())))
+            });
+            match result {
                 Some(result) => {
                     drop(reply.send(result.map(|outcome| goal.answer(node, node.view(pod), outcome))))
                 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use super::{Host, Message};
+use super::{Host, Message, Queued};
 use crate::host::actuate;
 use crate::host::tasks::{self, OpenCgroups, TaskOutcome};
 use crate::model::{Pod, Uid};
@@ -24,12 +24,12 @@ pub struct Workers {
 
 struct Shared {
     host: Arc<dyn Host>,
-    facts: mpsc::Sender<Message>,
+    facts: mpsc::Sender<Queued>,
     open: OpenCgroups,
 }
 
 impl Workers {
-    pub fn new(host: Arc<dyn Host>, facts: mpsc::Sender<Message>, pool: tokio::runtime::Handle) -> Self {
+    pub fn new(host: Arc<dyn Host>, facts: mpsc::Sender<Queued>, pool: tokio::runtime::Handle) -> Self {
         Self {
             shared: Arc::new(Shared { host, facts, open: OpenCgroups::default() }),
             pool,
@@ -137,6 +137,6 @@ impl Shared {
 
     fn send(&self, message: Message) {
         // This fails only once the daemon has stopped, and the next daemon finds the fact out again.
-        let _ = self.facts.send(message);
+        let _ = self.facts.send(message.into());
     }
 }

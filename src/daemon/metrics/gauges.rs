@@ -1,12 +1,14 @@
-//! The gauges, which are computed from the node at each scrape.
+//! The metrics that are read at each scrape, nearly all from the node.
 
 use std::sync::atomic::AtomicU64;
 
+use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::{Labels, PREFIX, is_deferred, priority_bucket, register};
+use crate::host::runtime::service_log;
 use crate::model::{Amounts, File, Obstacle, Pod};
 use crate::node::Node;
 
@@ -56,6 +58,7 @@ pub fn of(node: &Node) -> Registry {
         min.saturating_sub(low) as f64,
     );
     gauge("memory_qos_node_memory_low_bytes", "Memory that pods have protected by memory.low", low as f64);
+    gauge("keeper_answering", "1 while the keeper answers", u8::from(node.keeper_problem().is_none()).into());
     if let Some(state) = node.scheduler_state() {
         gauge(
             "scheduler_connected",
@@ -63,6 +66,9 @@ pub fn of(node: &Node) -> Registry {
             u8::from(state.is_ok()).into(),
         );
     }
+
+    let help = "Lines of the daemon's log that were dropped, because it was not being read";
+    registry.register("log_lines_dropped", help, ConstCounter::new(service_log::dropped_lines()));
 
     let pending = register(
         &mut registry,

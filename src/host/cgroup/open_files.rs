@@ -4,16 +4,18 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use nix::fcntl::OFlag;
 
 use super::{Dir, Error};
+use crate::host::descriptors::DescriptorBudget;
 use crate::model::File;
 
 const FILES: [File; 3] = [File::CpuMax, File::CpuWeight, File::MemoryMax];
 /// The limit is for the whole process, so that this cache never uses up descriptors that are needed.
-const MAX_OPEN: usize = 512;
+static MAX_OPEN: LazyLock<usize> =
+    LazyLock::new(|| DescriptorBudget::of_this_process().open_cgroup_files.min(512));
 static OPEN_COUNT: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Debug, Default)]
@@ -29,7 +31,7 @@ struct OpenFile(fs::File);
 
 impl OpenFile {
     fn if_under_limit(file: fs::File) -> Option<Self> {
-        let more = |count| (count < MAX_OPEN).then_some(count + 1);
+        let more = |count| (count < *MAX_OPEN).then_some(count + 1);
         OPEN_COUNT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).ok().map(|_| Self(file))
     }
 }

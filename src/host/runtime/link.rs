@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -9,6 +10,9 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::libc;
 
 use super::protocol::{Exec, FromKeeper, Report, Request, to_line};
 use super::{Launch, StateDir, StateDirError, systemd};
@@ -19,6 +23,16 @@ const KEEPER_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// How long a keeper that was just started has to take its lock, before another is started.
 const START_TIME: Duration = Duration::from_secs(2);
+/// After this long without a message, the daemon checks that the keeper still reads its requests.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// A keeper that has left requests unread at this many checks in a row does not answer.
+const MAX_MISSED_HEARTBEATS: u32 = 3;
+
+pub enum LinkEvent {
+    Report(Report),
+    /// Why the keeper does not answer, or `None` once it does again.
+    Problem(Option<String>),
+}
 
 /// Where the keeper runs: never in the daemon's own unit or cgroup, which may be ended with it.
 pub enum KeeperHome {
@@ -60,20 +74,20 @@ pub struct Link {
 type PendingExecs = HashMap<Uid, mpsc::Sender<Result<(), String>>>;
 
 impl Link {
-    /// Connects, and passes the keeper's first report to `on_report` before it returns. A thread passes
+    /// Connects, and passes the keeper's first report to `on_event` before it returns. A thread passes
     /// on the rest, and connects again if the keeper dies.
     pub fn open(
         state_dir: Arc<StateDir>,
         home: KeeperHome,
-        on_report: impl Fn(Report) + Send + 'static,
+        on_event: impl Fn(LinkEvent) + Send + 'static,
     ) -> Result<Arc<Self>, LinkError> {
         let link =
             Arc::new(Self { state_dir, home, writer: Mutex::new(None), pending_execs: Mutex::default() });
-        let reader = link.connect(&on_report)?;
+        let reader = link.connect(&on_event)?;
         let listener = Arc::clone(&link);
         thread::Builder::new()
             .name("keeper-link".into())
-            .spawn(move || listener.listen(reader, &on_report))
+            .spawn(move || listener.listen(reader, &on_event))
             .map_err(LinkError::Spawn)?;
         Ok(link)
     }
@@ -113,10 +127,10 @@ impl Link {
         }
     }
 
-    fn listen(&self, mut reader: BufReader<UnixStream>, on_report: &impl Fn(Report)) {
+    fn listen(&self, mut reader: BufReader<UnixStream>, on_event: &impl Fn(LinkEvent)) {
         loop {
-            match read_message(&mut reader) {
-                Ok(FromKeeper::Report(report)) => on_report(report),
+            match self.next_message(&mut reader, on_event) {
+                Ok(FromKeeper::Report(report)) => on_event(LinkEvent::Report(report)),
                 Ok(FromKeeper::Done(id, result)) => {
                     if let Some(waiter) = self.pending_execs().remove(&id) {
                         // This fails only if the caller has timed out.
@@ -126,29 +140,68 @@ impl Link {
                 Err(cause) => {
                     self.pending_execs().clear();
                     tracing::warn!(%cause, "lost the keeper; workloads are not affected");
-                    reader = self.reconnect(on_report);
+                    reader = self.reconnect(on_event);
                 }
             }
         }
     }
 
-    fn reconnect(&self, on_report: &impl Fn(Report)) -> BufReader<UnixStream> {
+    /// Waits for a message, and meanwhile reports a keeper that has stopped reading. A released keeper has no
+    /// request that it merely answers, so the heartbeat is one that does nothing, and the socket shows whether
+    /// it was read.
+    fn next_message(
+        &self,
+        reader: &mut BufReader<UnixStream>,
+        on_event: &impl Fn(LinkEvent),
+    ) -> io::Result<FromKeeper> {
+        let mut line = Vec::new();
+        let mut missed = 0;
         loop {
-            match self.connect(on_report) {
-                Ok(reader) => return reader,
-                Err(error) => tracing::error!("{error}"),
+            let result = read_message(reader, &mut line);
+            let is_quiet = result.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock);
+            if is_quiet && has_unread_output(reader.get_ref())? {
+                missed += 1;
+                if missed == MAX_MISSED_HEARTBEATS {
+                    let problem = "the keeper has stopped reading its requests. If it is paused, resume it with \
+                                   pkill -CONT -x resizelet-keep. Killing it disturbs no workload";
+                    tracing::error!("{problem}");
+                    on_event(LinkEvent::Problem(Some(problem.to_owned())));
+                }
+                continue;
+            }
+            if std::mem::take(&mut missed) >= MAX_MISSED_HEARTBEATS {
+                on_event(LinkEvent::Problem(None));
+            }
+            if !is_quiet {
+                return result;
+            }
+            self.send(&Request::Forget(Uid::nil()));
+        }
+    }
+
+    fn reconnect(&self, on_event: &impl Fn(LinkEvent)) -> BufReader<UnixStream> {
+        loop {
+            match self.connect(on_event) {
+                Ok(reader) => {
+                    on_event(LinkEvent::Problem(None));
+                    return reader;
+                }
+                Err(error) => {
+                    tracing::error!("{error}");
+                    on_event(LinkEvent::Problem(Some(error.to_string())));
+                }
             }
             thread::sleep(START_TIME);
         }
     }
 
-    fn connect(&self, on_report: &impl Fn(Report)) -> Result<BufReader<UnixStream>, LinkError> {
+    fn connect(&self, on_event: &impl Fn(LinkEvent)) -> Result<BufReader<UnixStream>, LinkError> {
         let began = Instant::now();
         let mut started: Option<Instant> = None;
         loop {
             let cause = match self.handshake() {
                 Ok((reader, report)) => {
-                    on_report(report);
+                    on_event(LinkEvent::Report(report));
                     return Ok(reader);
                 }
                 Err(cause) => cause,
@@ -176,8 +229,9 @@ impl Link {
         let stream = UnixStream::connect(self.state_dir.keeper_socket())?;
         stream.set_read_timeout(Some(KEEPER_TIMEOUT))?;
         let mut reader = BufReader::new(stream.try_clone()?);
-        let report = read_message(&mut reader)?;
-        stream.set_read_timeout(None)?;
+        let report = read_message(&mut reader, &mut Vec::new())?;
+        stream.set_read_timeout(Some(HEARTBEAT_INTERVAL))?;
+        stream.set_write_timeout(Some(KEEPER_TIMEOUT))?;
         *self.writer.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream);
         Ok((reader, report))
     }
@@ -212,10 +266,20 @@ impl Link {
     }
 }
 
-fn read_message<T: serde::de::DeserializeOwned>(reader: &mut impl BufRead) -> io::Result<T> {
-    let mut line = String::new();
-    if reader.read_line(&mut line)? == 0 {
+/// After a timeout, `line` keeps the part that has arrived, for the next call.
+fn read_message<T: serde::de::DeserializeOwned>(
+    reader: &mut impl BufRead,
+    line: &mut Vec<u8>,
+) -> io::Result<T> {
+    if reader.read_until(b'\n', line)? == 0 {
         return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
     }
-    Ok(serde_json::from_str(&line)?)
+    Ok(serde_json::from_slice(line)?)
+}
+
+fn has_unread_output(stream: &UnixStream) -> io::Result<bool> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: this request writes one int, to the address that it is given.
+    Errno::result(unsafe { libc::ioctl(stream.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) })?;
+    Ok(bytes > 0)
 }

@@ -9,13 +9,14 @@ mod link;
 mod log;
 mod process;
 mod protocol;
+pub mod service_log;
 pub mod service_process;
 pub mod short_command;
 mod state_dir;
 pub mod systemd;
 
 pub use launch::{Launch, Program, check_container};
-pub use link::{KeeperHome, Link};
+pub use link::{KeeperHome, Link, LinkEvent};
 pub use log::{LogPosition, LogReader, Stream};
 pub use process::{boot_id, join, signal, stop};
 pub use protocol::{Exec, Report};

@@ -54,6 +54,11 @@ impl Containers {
         self.each.iter().any(|container| container.step == Step::Starting)
     }
 
+    /// Whether the start or the exit of some container has yet to be reported.
+    pub fn any_awaits_report(&self) -> bool {
+        self.each.iter().any(|container| matches!(container.step, Step::Starting | Step::AwaitingExit))
+    }
+
     pub fn any_stopping(&self) -> bool {
         self.each.iter().any(|container| matches!(container.step, Step::Stopping { .. } | Step::AwaitingExit))
     }

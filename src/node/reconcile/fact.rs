@@ -13,6 +13,10 @@ pub enum Fact {
     AllRuns(Vec<Run>),
     /// This is all the memory that ended pods have left. It comes before the `TornDown` of a pod that adds to it.
     Leftovers(Vec<Leftover>),
+    /// Why the keeper does not answer, or `None` once it does again.
+    KeeperProblem(Option<String>),
+    /// The system clock was set, or the machine has resumed from suspend.
+    ClockSet,
     /// The config was reloaded.
     Policy(Box<NodePolicy>),
 }

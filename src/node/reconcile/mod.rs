@@ -49,6 +49,7 @@ pub struct Reconciler {
     work: ByUid<Work>,
     /// These are decided, and not yet taken. Some wait here until their pod is stored.
     actions: Vec<Action>,
+    keeper_problem: Option<String>,
 }
 
 impl Reconciler {
@@ -70,6 +71,9 @@ impl Reconciler {
         match fact {
             Fact::Policy(policy) => self.handle_policy(state, *policy, now),
             Fact::Leftovers(all) => leftovers::handle(state, all, now),
+            Fact::KeeperProblem(problem) => self.keeper_problem = problem,
+            // Reconciling a pod works its timers out again from the new time.
+            Fact::ClockSet => self.work.keys().for_each(|&uid| state.schedule().enqueue(uid)),
             Fact::AllRuns(runs) => self.handle_all_runs(state, &runs, now),
             Fact::Pod(uid, fact) => {
                 // A fact about a pod that is gone changes nothing.
@@ -133,6 +137,15 @@ impl Reconciler {
 
     pub fn has_finished_starts(&self, uid: Uid) -> bool {
         self.work.get(&uid).is_some_and(|work| !work.containers.any_starting())
+    }
+
+    pub fn keeper_problem(&self) -> Option<&str> {
+        self.keeper_problem.as_deref()
+    }
+
+    pub fn awaits_keeper(&self, pod: &Pod) -> bool {
+        !pod.capabilities().started_by_owner
+            && self.work.get(&pod.uid).is_some_and(|work| work.containers.any_awaits_report())
     }
 
     pub fn is_idle(&self) -> bool {

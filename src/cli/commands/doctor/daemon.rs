@@ -40,6 +40,14 @@ pub(super) async fn socket(context: &Context) -> (Finding, Option<v1::Node>) {
     }
 }
 
+pub(super) fn keeper(node: &v1::Node) -> Finding {
+    if node.keeper_problem.is_empty() {
+        good("it answers")
+    } else {
+        bad(format!("no container can start: {}", node.keeper_problem))
+    }
+}
+
 pub(super) fn scheduler(node: &v1::Node) -> Finding {
     match &node.scheduler {
         None => good("none is configured, so no pod is preempted"),

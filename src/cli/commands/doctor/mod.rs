@@ -20,6 +20,7 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     let mut findings = if context.server.is_some() { Vec::new() } else { machine(node.as_ref()) };
     findings.push(("socket", socket));
     if let Some(node) = &node {
+        findings.push(("keeper", daemon::keeper(node)));
         findings.push(("scheduler", daemon::scheduler(node)));
         findings.extend(pods::check(context).await);
     }

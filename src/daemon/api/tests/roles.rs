@@ -51,7 +51,7 @@ impl Server {
         let listener = TlsListener::bind("127.0.0.1:0").await.unwrap();
         let address = DialAddress::parse(&format!("https://{}", listener.address().unwrap())).unwrap();
         let (mut incoming, connections) =
-            (listener.incoming(watch::channel(config).1), self.over_tcp.clone());
+            (listener.incoming(watch::channel(config).1, usize::MAX), self.over_tcp.clone());
         tokio::spawn(async move { while connections.send(incoming.next().await.unwrap()).await.is_ok() {} });
         self.access.send_modify(|access| {
             access.certificates = AccessRole::NAMES.map(|(name, role)| (name.to_owned(), role)).into()
