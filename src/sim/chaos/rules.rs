@@ -228,8 +228,13 @@ impl Rules {
                     && limit(pod, &pod.status.actuated, level, write.file) == write.to;
             let is_early_growth = self.is_raised_for_early_growth(sim, pod, write);
             self.reached.count("growth ahead of a decrease", is_early_growth && !was_allocated);
+            // While a pod-level decrease is held, a container inherits the pod-level limit that is in force.
+            let is_inherited = limit(pod, &pod.status.actuated, level, write.file) == write.to
+                && self.allocations[&pod.uid].iter().any(|(sizing, _)| {
+                    !sizing.pod.is_empty() && limit(pod, sizing, Level::Pod, write.file) == write.to
+                });
             require!(
-                was_allocated || is_early_growth || is_first_limit || is_restore(pod, write),
+                was_allocated || is_early_growth || is_inherited || is_first_limit || is_restore(pod, write),
                 "allocated values: {write:?}"
             );
         }
