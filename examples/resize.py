@@ -1,6 +1,6 @@
 """Sets a pod's CPU through resizelet's gRPC API, and prints the outcome.
 
-From the top of the checkout:
+From the top of the checkout, or from /usr/share/doc/resizelet if the package is installed:
 
     pip install grpcio grpcio-tools
     mkdir generated

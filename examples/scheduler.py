@@ -1,12 +1,12 @@
 """A small resizelet scheduler, written from scheduler.proto alone. It ignores disruption budgets.
 
-From the top of the checkout:
+From the top of the checkout, or from /usr/share/doc/resizelet if the package is installed:
 
     pip install grpcio grpcio-tools
-    mkdir generated
+    mkdir -p generated /run/resizelet-scheduler
     python -m grpc_tools.protoc -I proto/resizelet/scheduler/v1 \\
         --python_out=generated --grpc_python_out=generated scheduler.proto
-    PYTHONPATH=generated python examples/scheduler.py unix:///run/resizelet/scheduler.sock
+    PYTHONPATH=generated python examples/scheduler.py unix:///run/resizelet-scheduler/scheduler.sock
 """
 
 import argparse

@@ -110,7 +110,10 @@ enum Command {
     /// Check the machine and the daemon, and say how to fix each problem
     Doctor,
     /// Print a shell completion script
-    Completion { shell: clap_complete::Shell },
+    Completion {
+        /// The shell that will run the script
+        shell: clap_complete::Shell,
+    },
 }
 
 pub fn command() -> clap::Command {

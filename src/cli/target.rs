@@ -88,7 +88,7 @@ impl Context {
         match words {
             [name] => PodKey::new(self.namespace(), without_kind(name, Kind::Pod)),
             [kind, name] if Kind::Pod.spellings().contains(&&**kind) => PodKey::new(self.namespace(), name),
-            _ => reject!("name one pod, not {:?}; values go with flags, as in --cpu 2", words.join(" ")),
+            _ => reject!("name one pod, not {:?}", words.join(" ")),
         }
     }
 

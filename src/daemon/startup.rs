@@ -110,7 +110,7 @@ pub fn policy(config: &Config, root: &Root) -> Result<NodePolicy, Box<dyn Error>
     let NodePolicy { capacity, allocatable, .. } = policy;
     for resource in Resource::ALL.into_iter().filter(|&resource| allocatable[resource] > capacity[resource]) {
         let [allocatable, capacity] =
-            [allocatable, capacity].map(|amounts| resource.quantity(amounts[resource]));
+            [allocatable, capacity].map(|amounts| resource.quantity(amounts[resource]).rounded_down());
         tracing::warn!(
             "allocatable {resource} ({allocatable}) is above the capacity ({capacity}), so pods may not get what they request"
         );

@@ -27,8 +27,8 @@ pub use pod::hook::{Hook, HookCall, HookPhase, HookState};
 pub use pod::leftover::Leftover;
 pub use pod::loan::{Handover, Loan, Timed};
 pub use pod::name::{
-    DEFAULT_NAMESPACE, PodKey, Scope, check_dns_label, check_key, check_label, check_subdomain, closest,
-    escape_control, namespace_or_default,
+    DEFAULT_NAMESPACE, PodKey, Scope, check_annotation_key, check_dns_label, check_key, check_label,
+    check_subdomain, closest, escape_control, is_control, namespace_or_default,
 };
 pub use pod::oom::{KILLED_EXIT_CODE, OomKills, OwnerExit, OwnerOom, RunEnd};
 pub use pod::outcome::{AdmissionFailure, Obstacle, Outcome, Shortfall};

@@ -89,7 +89,7 @@ impl Workload for FakeProcess<'_> {
             pod: pod.uid,
             container: pod.spec.containers[container].name.clone(),
             number,
-            resources: pod.status.actuated.containers[container],
+            resources: pod.status.actuated.with_inherited_limits(container),
             started_at: state.now(),
             process: None,
             exit: None,

@@ -63,3 +63,22 @@ fn the_man_pages_match_the_help() {
         );
     }
 }
+
+#[test]
+fn every_flag_and_argument_has_help() {
+    let mut unchecked = vec![
+        crate::daemon::command(),
+        crate::cli::command(),
+        crate::scheduler::command(),
+        crate::autoscaler::command(),
+    ];
+    let mut lacking = Vec::new();
+    while let Some(mut command) = unchecked.pop() {
+        command.build();
+        let shown = command.get_arguments().filter(|argument| !argument.is_hide_set());
+        let without_help = shown.filter(|argument| argument.get_help().is_none());
+        lacking.extend(without_help.map(|argument| format!("{} {}", command.get_name(), argument.get_id())));
+        unchecked.extend(command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()).cloned());
+    }
+    assert_eq!(lacking, [""; 0]);
+}

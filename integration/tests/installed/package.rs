@@ -80,3 +80,17 @@ fn a_user_has_a_daemon_of_their_own_and_the_package_has_its_manual() {
         &["_resizectl"],
     );
 }
+
+#[test]
+fn the_package_has_what_its_examples_need_and_names_one_socket_for_the_scheduler() {
+    let shipped = shell("cd /usr/share/doc/resizelet/proto/resizelet; ls v1/*.proto scheduler/v1/*.proto");
+    assert_mentions(
+        &shipped,
+        &["v1/service.proto", "v1/pod.proto", "v1/catalog.proto", "scheduler/v1/scheduler.proto"],
+    );
+    let sockets = shell(
+        "grep -rho 'unix:///run/[a-z/-]*scheduler.sock' /usr/share/doc/resizelet /etc/resizelet \\
+           /usr/lib/systemd/system/resizelet* | sort -u",
+    );
+    assert_eq!(sockets, "unix:///run/resizelet-scheduler/scheduler.sock");
+}

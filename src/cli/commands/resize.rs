@@ -72,11 +72,11 @@ impl PodArguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
-    let key = arguments.pod_arguments.key(context)?;
     let changes = arguments.resources.changes()?;
     if changes == ResourceChanges::default() {
-        reject!("say what to change, with --cpu, --memory, --requests or --limits");
+        reject!("say what to change; values go with flags: --cpu, --memory, --requests or --limits");
     }
+    let key = arguments.pod_arguments.key(context)?;
     let change = SizingChange {
         containers: vec![(arguments.container.unwrap_or_default(), changes)],
         ..SizingChange::default()

@@ -149,38 +149,47 @@ pub fn refusal(name: &str, verdict: &v1::Verdict) -> Failure {
 }
 
 fn advice_to_fit(verdict: &v1::Verdict) -> String {
-    let list = |amount: fn(&v1::Shortfall) -> u64| {
-        let each = verdict.shortfalls.iter().filter_map(|shortfall| {
-            let resource = proto::resource(shortfall.resource())?;
-            Some(format!("{} {resource}", resource.quantity(amount(shortfall))))
-        });
-        each.collect::<Vec<_>>().join(" and ")
-    };
-    let available = list(|shortfall| shortfall.allocatable.saturating_sub(shortfall.used));
+    let mut missing = Vec::new();
+    let mut available = Vec::new();
+    let mut exhausted = Vec::new();
+    for shortfall in &verdict.shortfalls {
+        let Some(resource) = proto::resource(shortfall.resource()) else { continue };
+        missing.push(format!("{} {resource}", resource.quantity(shortfall.missing).rounded_up()));
+        match shortfall.allocatable.saturating_sub(shortfall.used) {
+            0 => exhausted.push(resource.name()),
+            free => available.push(format!("{} {resource}", resource.quantity(free).rounded_down())),
+        }
+    }
+    let [missing, available] = [missing, available].map(|amounts| amounts.join(" and "));
     match verdict.outcome() {
         _ if verdict.shortfalls.is_empty() => String::new(),
         Outcome::Deferred if verdict.shortfalls.iter().any(|shortfall| shortfall.reserved > 0) => {
             "The reservation ends when that pod's resize is allocated.".to_owned()
         }
-        Outcome::Deferred => format!(
-            "Free {} by shrinking or deleting another pod, or request at most {available}.",
-            list(|shortfall| shortfall.missing)
-        ),
-        _ => {
-            // A request of 500 CPUs was probably meant as 500m.
-            let looks_like_millicores = |shortfall: &&v1::Shortfall| {
-                shortfall.resource() == v1::Resource::Cpu
-                    && shortfall.requested >= 100_000
-                    && shortfall.requested / 1000 <= shortfall.allocatable
-            };
-            let hint = verdict
-                .shortfalls
-                .iter()
-                .find(looks_like_millicores)
-                .map(|shortfall| format!(" Did you mean {}m?", shortfall.requested / 1000));
-            format!("The most that it can request now is {available}.{}", hint.unwrap_or_default())
+        Outcome::Deferred if exhausted.is_empty() => {
+            format!("Free {missing} by shrinking or deleting another pod, or request at most {available}.")
         }
+        Outcome::Deferred => format!("Free {missing} by shrinking or deleting another pod."),
+        _ if exhausted.is_empty() => {
+            format!("The most that it can request now is {available}.{}", millicores_hint(verdict))
+        }
+        _ => format!(
+            "Other pods hold all of the node's {} now.{}",
+            exhausted.join(" and "),
+            millicores_hint(verdict)
+        ),
     }
+}
+
+/// A request of 500 CPUs was probably meant as 500m.
+fn millicores_hint(verdict: &v1::Verdict) -> String {
+    let looks_like_millicores = |shortfall: &&v1::Shortfall| {
+        shortfall.resource() == v1::Resource::Cpu
+            && shortfall.requested >= 100_000
+            && shortfall.requested / 1000 <= shortfall.allocatable
+    };
+    let mistaken = verdict.shortfalls.iter().find(looks_like_millicores);
+    mistaken.map(|shortfall| format!(" Did you mean {}m?", shortfall.requested / 1000)).unwrap_or_default()
 }
 
 /// Returns a text such as `cpu 500m -> 2, memory limit 1Gi -> none`. A request and a limit with the same old
@@ -214,4 +223,60 @@ fn describe_changes(pod: &PodView, changes: &[v1::ValueChange]) -> String {
 
 pub fn amount(resource: Resource, amount: Option<u64>, absent: &str) -> String {
     amount.map_or(absent.to_owned(), |amount| resource.quantity(amount).to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{AdmissionFailure, Shortfall};
+
+    const GI: u64 = 1 << 30;
+    const ODD_MEMORY: u64 = 2_745_528 << 10;
+
+    fn advice(outcome: Outcome, resource: v1::Resource, [requested, used, allocatable]: [u64; 3]) -> String {
+        let missing = requested + used - allocatable;
+        let shortfall = v1::Shortfall {
+            resource: resource.into(),
+            requested,
+            used,
+            allocatable,
+            missing,
+            ..Default::default()
+        };
+        advice_to_fit(&v1::Verdict {
+            outcome: outcome.into(),
+            shortfalls: vec![shortfall],
+            ..Default::default()
+        })
+    }
+
+    #[test]
+    fn a_request_of_nothing_is_never_advised() {
+        let on_full_node = |outcome, requested| advice(outcome, v1::Resource::Cpu, [requested, 2000, 2000]);
+        assert_eq!(
+            on_full_node(Outcome::Deferred, 500),
+            "Free 500m cpu by shrinking or deleting another pod."
+        );
+        assert_eq!(on_full_node(Outcome::Infeasible, 3000), "Other pods hold all of the node's cpu now.");
+    }
+
+    #[test]
+    fn odd_amounts_of_memory_are_rounded_so_that_the_advice_works() {
+        assert_eq!(
+            advice(Outcome::Deferred, v1::Resource::Memory, [GI, 2 * GI, ODD_MEMORY]),
+            "Free 391Mi memory by shrinking or deleting another pod, or request at most 633Mi memory."
+        );
+        let shortfall = Shortfall {
+            resource: Resource::Memory,
+            requested: GI,
+            used: 2 * GI,
+            reserved: 0,
+            allocatable: ODD_MEMORY,
+            leftovers: Vec::new(),
+        };
+        assert_eq!(
+            AdmissionFailure::Deferred(vec![shortfall]).to_string(),
+            "memory is short by 391Mi: the pod requests 1Gi, and other pods hold 2Gi of the node's 2681Mi"
+        );
+    }
 }

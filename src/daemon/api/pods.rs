@@ -13,8 +13,8 @@ use crate::host::cgroup::ChainReader;
 use crate::host::effective::read_chains;
 use crate::host::{memory, workload};
 use crate::model::{
-    ADOPT_ANNOTATION, Credentials, Invalid, Obstacle, Outcome, Pod, PodDefinition, PodKey, Recommendation,
-    SizingChange, Uid, check_trial_window, reject,
+    ADOPT_ANNOTATION, Credentials, Difference, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition, PodKey,
+    Recommendation, SizingChange, Uid, check_trial_window, reject,
 };
 use crate::node::{CreateOptions, Effect, Preconditions, Refusal, RequestOptions, ResizeOptions};
 use crate::v1;
@@ -195,6 +195,9 @@ impl Service {
         let mut shown = self.present(&pod);
         effective::add_to_status(&mut shown, &pod, &chains);
         notes.extend(effective::notes(&pod, &chains));
+        if outcome == Outcome::Applied {
+            notes.extend(notes_on_empty_cgroups(&pod, &changes));
+        }
         Ok(v1::ResizePodResponse {
             verdict: Some(present::verdict(&outcome)),
             pod: Some(caller.redact(shown)),
@@ -205,6 +208,22 @@ impl Service {
             notes,
         })
     }
+}
+
+fn notes_on_empty_cgroups(pod: &Pod, changes: &[Difference]) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (index, container) in pod.spec.containers.iter().enumerate() {
+        let asks_for_restart = changes
+            .iter()
+            .any(|change| change.level == Level::Container(index) && container.restarts_on(change.resource));
+        if asks_for_restart && !pod.spec.runs_process(index) && !pod.capabilities().started_by_owner {
+            notes.push(format!(
+                "container {} is an empty cgroup, so nothing is restarted, although its resizePolicy asks for that",
+                container.name
+            ));
+        }
+    }
+    notes
 }
 
 /// `unit:db` and `unit:db.service` name the same owner. The node compares the adopt annotation as text and

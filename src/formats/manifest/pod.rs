@@ -29,6 +29,7 @@ const UNSUPPORTED_SPEC: &[&str] = &[
     "dnsPolicy",
     "enableServiceLinks",
     "ephemeralContainers",
+    "evictionResponders",
     "hostAliases",
     "hostIPC",
     "hostNetwork",
@@ -159,7 +160,7 @@ impl Reader<'_> {
             .chain(apps)
             .map(|(item, role)| self.container(&item, role, pod_user))
             .collect::<Result<_, _>>()?;
-        let overhead = fields.read("overhead", Field::amounts)?.unwrap_or_default();
+        let overhead = fields.read("overhead", |field| self.amounts(field))?.unwrap_or_default();
         let default = PodSpec::default();
         let spec = PodSpec {
             containers,
@@ -237,10 +238,17 @@ impl Reader<'_> {
         ] {
             let Some(list) = fields.get(key) else { continue };
             *others = other_resources(&list)?;
-            let names: Vec<&str> = others.keys().map(String::as_str).chain(["ephemeral-storage"]).collect();
-            *amounts = list.mapping_with(&["cpu", "memory"], &names, self.ignored)?.amounts()?;
+            *amounts = self.amounts(&list)?;
         }
         Ok((resources, other))
+    }
+
+    /// Reads the CPU and the memory of a list of resources, and reports the others as ignored.
+    fn amounts(&mut self, list: &Field<'_>) -> Result<PerResource<Option<u64>>, Invalid> {
+        let mapping = list.any_mapping()?;
+        let names = mapping.entries().map(|(name, _)| name).filter(|name| is_other_resource(name));
+        let others: Vec<&str> = names.chain(["ephemeral-storage"]).collect();
+        list.mapping_with(&["cpu", "memory"], &others, self.ignored)?.amounts()
     }
 }
 

@@ -298,3 +298,26 @@ fn the_rules_of_a_namespace_read_back_the_same_and_those_that_cannot_hold_are_re
         assert!(error.starts_with("line 4") && error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn whatever_the_api_server_accepts_is_read() {
+    let manifest = |annotation: &str| {
+        let text = format!(
+            "apiVersion: v1
+kind: Pod
+metadata: {{name: web, annotations: {{{annotation}: flexible}}}}
+spec:
+  overhead: {{cpu: 100m, hugepages-2Mi: 2Mi}}
+  evictionResponders: [{{name: example.com/x}}]
+  containers:
+  - {{name: app, image: x, resources: {{limits: {{memory: 1288490188800m}}}}}}"
+        );
+        pod(text.as_bytes())
+    };
+    let PodManifest { definition, ignored } = manifest("Example.com/x");
+    assert_eq!(ignored, ["spec.evictionResponders", "spec.overhead.hugepages-2Mi"]);
+    let definition = definition.validated().unwrap();
+    assert_eq!(definition.annotations.keys().collect::<Vec<_>>(), ["Example.com/x"]);
+    let error = manifest("Resizelet/qos").definition.validated().unwrap_err().0;
+    assert!(error.contains("did you mean resizelet/qos?"), "{error}");
+}

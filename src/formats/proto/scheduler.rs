@@ -129,7 +129,7 @@ impl SchedulerMessage {
 
 /// Shortens a peer's text and replaces its control characters, so that it is safe in a log or a terminal.
 pub fn one_line(text: &str) -> String {
-    text.chars().take(MAX_MESSAGE_CHARS).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    text.chars().take(MAX_MESSAGE_CHARS).map(|c| if crate::model::is_control(c) { ' ' } else { c }).collect()
 }
 
 fn pod_info_to_wire(pod_info: PodInfo) -> proto::Pod {

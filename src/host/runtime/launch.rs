@@ -50,7 +50,7 @@ impl Launch {
             pod: pod.uid,
             container: container.name.clone(),
             number: pod.status.containers[index].runs + 1,
-            resources: pod.status.actuated.containers[index],
+            resources: pod.status.actuated.with_inherited_limits(index),
             cgroup,
             oom_score_adj,
             program: Program::of(container, pod.creation.creator),

@@ -72,7 +72,9 @@ pub struct Annotations {
 impl Annotations {
     pub fn parse(annotations: &BTreeMap<String, String>) -> Result<Self, Invalid> {
         let mut parsed = Self::default();
-        for (key, value) in annotations.iter().filter(|(key, _)| key.starts_with("resizelet/")) {
+        for (key, value) in
+            annotations.iter().filter(|(key, _)| key.to_ascii_lowercase().starts_with("resizelet/"))
+        {
             parsed.set(key, value).map_err(|why| why.within(format_args!("annotation {key:?}")))?;
         }
         if parsed.boost_timeout.is_some() && parsed.boost.is_none() {

@@ -98,7 +98,11 @@ pub fn check_subdomain(what: &str, name: &str) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Checks the key of a label or an annotation.
+/// Unlike a label's key, it may have capitals in its domain.
+pub fn check_annotation_key(key: &str) -> Result<(), Invalid> {
+    check_key("annotation", &key.to_ascii_lowercase()).or_else(|_| check_key("annotation", key))
+}
+
 pub fn check_key(what: &str, key: &str) -> Result<(), Invalid> {
     let valid = match key.split_once('/') {
         Some((prefix, name)) => is_subdomain(prefix) && is_label_word(name),
@@ -135,11 +139,18 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, candidate)| candidate)
 }
 
+/// Whether a terminal acts on the character. Besides the usual controls, these are the line and paragraph
+/// separators, and the marks that change the direction of the text around them.
+pub fn is_control(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// Escapes control characters, so that text from a user cannot control a terminal or forge a log line.
 pub fn escape_control(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() { safe.extend(c.escape_debug()) } else { safe.push(c) }
+        if is_control(c) { safe.extend(c.escape_debug()) } else { safe.push(c) }
     }
     safe
 }
@@ -170,5 +181,12 @@ mod tests {
     fn suggests_only_near_words() {
         assert_eq!(closest("limts", ["requests", "limits"]), Some("limits"));
         assert_eq!(closest("banana", ["requests", "limits"]), None);
+    }
+
+    #[test]
+    fn text_cannot_reorder_or_break_a_line_and_is_otherwise_kept() {
+        assert_eq!(escape_control("a\u{202e}b\u{2066}\u{2028}\x1b"), r"a\u{202e}b\u{2066}\u{2028}\u{1b}");
+        let ordinary = "Größe שלום e\u{301} 👩\u{200d}💻 \"quoted\"";
+        assert_eq!(escape_control(ordinary), ordinary);
     }
 }

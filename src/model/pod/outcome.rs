@@ -91,11 +91,11 @@ impl fmt::Display for AdmissionFailure {
         for (index, short) in self.shortfalls().iter().enumerate() {
             let resource = short.resource;
             let requested = resource.quantity(short.requested);
-            let used = resource.quantity(
-                short.used.saturating_sub(short.reserved).saturating_sub(Leftover::total(&short.leftovers)),
-            );
-            let allocatable = resource.quantity(short.allocatable);
-            let missing = resource.quantity(short.missing());
+            let held_by_pods =
+                short.used.saturating_sub(short.reserved).saturating_sub(Leftover::total(&short.leftovers));
+            let used = resource.quantity(held_by_pods).rounded_up();
+            let allocatable = resource.quantity(short.allocatable).rounded_down();
+            let missing = resource.quantity(short.missing()).rounded_up();
             if index > 0 {
                 f.write_str("; ")?;
             }
@@ -106,7 +106,7 @@ impl fmt::Display for AdmissionFailure {
                      hold {used} of the node's {allocatable}"
                 )?;
                 if short.reserved > 0 {
-                    write!(f, " and have reserved {} more", resource.quantity(short.reserved))?;
+                    write!(f, " and have reserved {} more", resource.quantity(short.reserved).rounded_up())?;
                 }
                 if !short.leftovers.is_empty() {
                     write!(f, ", and {}", Leftover::summary(&short.leftovers))?;

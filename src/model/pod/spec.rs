@@ -162,7 +162,7 @@ impl PodSpec {
         }
         let names: Vec<&str> = self.containers.iter().map(|container| &*container.name).collect();
         if name.is_empty() {
-            reject!("it has several containers, so name one of: {}", names.join(", "));
+            reject!("it has several containers, so name one (resizectl takes -c): {}", names.join(", "));
         }
         reject!("it has no container {name:?}, only: {}", names.join(", "))
     }

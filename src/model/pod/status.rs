@@ -224,10 +224,14 @@ impl Pod {
         };
         let owner_can_restart =
             self.status.adoption.as_ref().is_some_and(|adoption| adoption.unrestartable.is_none());
+        // A run that an earlier version started has no inherited limit in its record.
+        let mut started_with = *started_with;
+        started_with.limits[resource] =
+            started_with.limit(resource).or(self.status.actuated.pod.limit(resource));
         (process.is_some() || owner_can_restart)
             && self.spec.containers[index].restarts_on(resource)
             && self.overrides.parking.is_none()
-            && started_with.differs_in(&self.admission.allocated.containers[index], resource)
+            && started_with.differs_in(&self.admission.allocated.with_inherited_limits(index), resource)
     }
 
     pub fn is_unthrottled(&self, level: Level) -> bool {

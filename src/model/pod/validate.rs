@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use crate::model::{
     Annotations, BOOST_ANNOTATION, ContainerSpec, Difference, EVICTABLE_ANNOTATION, Invalid, Level,
-    PodDefinition, PodSpec, QOS_ANNOTATION, QosClass, Resource, RestartPolicy, Role, Sizing, check_dns_label,
-    check_key, check_label, reject,
+    PodDefinition, PodSpec, QOS_ANNOTATION, QosClass, Resource, RestartPolicy, Role, Sizing,
+    check_annotation_key, check_dns_label, check_label, reject,
 };
 
 /// The limit applies to a pod's labels, and separately to its annotations.
@@ -13,7 +13,7 @@ const MAX_METADATA_BYTES: usize = 256 * 1024;
 const MAX_CONTAINERS: usize = 256;
 
 impl PodDefinition {
-    /// Fills in the defaults and checks the rules that hold for every kind of workload.
+    /// Fills in the containers' defaults, and checks the rules that hold for every kind of workload.
     /// `host::workload::validated` adds those of the pod's own kind.
     pub fn validated(mut self) -> Result<Self, Invalid> {
         if self.spec.containers.len() > MAX_CONTAINERS {
@@ -23,7 +23,7 @@ impl PodDefinition {
                 self.spec.containers.len()
             );
         }
-        self.sizing = self.sizing.with_defaults(&self.spec);
+        self.sizing = self.sizing.with_container_defaults();
         self.check().map_err(|why| why.within(&self.key))?;
         Ok(self)
     }
@@ -33,7 +33,7 @@ impl PodDefinition {
             check_label(key, value)?;
         }
         for key in self.annotations.keys() {
-            check_key("annotation", key)?;
+            check_annotation_key(key)?;
         }
         for (what, entries) in [("labels", &self.labels), ("annotations", &self.annotations)] {
             let size: usize = entries.iter().map(|(key, value)| key.len() + value.len()).sum();

@@ -75,13 +75,30 @@ impl SizingChange {
                     continue;
                 }
                 if level == Level::Pod {
-                    sizing.default_pod_request(spec, resource);
+                    sizing.pod.requests[resource] = sizing.pod_request_or_default(spec, resource);
                 } else if sizing[level].requests[resource].is_none() {
                     sizing[level].requests[resource] = sizing[level].limits[resource];
                 }
             }
         }
+        self.add_new_pod_defaults(spec, present, &mut sizing);
         Ok(sizing)
+    }
+
+    /// Adds the pod-level defaults that apply only since this change. So a value that was removed stays removed.
+    fn add_new_pod_defaults(&self, spec: &PodSpec, present: &Sizing, sizing: &mut Sizing) {
+        for resource in Resource::ALL {
+            if self.pod.requests[resource] == Change::Keep
+                && present.pod_request_or_default(spec, resource).is_none()
+            {
+                sizing.pod.requests[resource] = sizing.pod_request_or_default(spec, resource);
+            }
+            if self.pod.limits[resource] == Change::Keep
+                && present.pod_limit_or_default(spec, resource).is_none()
+            {
+                sizing.pod.limits[resource] = sizing.pod_limit_or_default(spec, resource);
+            }
+        }
     }
 }
 
@@ -165,7 +182,7 @@ mod tests {
     fn a_container_must_be_identified() {
         let pod = definition("p", &["1 -", "1 -"]);
         let refusal = |name| change(name, "2 =").applied_to(&pod.spec, &pod.sizing).unwrap_err().0;
-        assert_eq!(refusal(""), "it has several containers, so name one of: c0, c1");
+        assert_eq!(refusal(""), "it has several containers, so name one (resizectl takes -c): c0, c1");
         assert_eq!(refusal("db"), "it has no container \"db\", only: c0, c1");
     }
 }

@@ -1,6 +1,7 @@
 //! Requests and limits. CPU is in millicores and memory in bytes throughout.
 
 pub mod change;
+mod defaults;
 pub mod effective;
 pub mod files;
 pub mod level;

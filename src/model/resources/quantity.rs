@@ -5,6 +5,8 @@ use std::fmt;
 use crate::model::{Invalid, Resource, reject};
 
 const MIB: u64 = 1 << 20;
+/// This is `1048576m`, the most that someone who meant mebibytes is likely to write.
+const MAX_MISTAKEN_BYTES: u64 = MIB.div_ceil(1000);
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [(&str, i64); 10] =
     [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
@@ -23,12 +25,30 @@ enum Scale {
 }
 
 impl Quantity {
-    /// CPU is rounded up to a millicore. Some spellings are valid in Kubernetes but are almost always
+    /// An amount is rounded up to a millicore or a byte. Some spellings are valid in Kubernetes but are almost always
     /// mistakes, such as memory `128m` or `128` and CPU `200Mi`. Those are refused with a suggestion.
     pub fn parse(resource: Resource, text: &str) -> Result<Self, Invalid> {
         parse_amount(resource, text.trim())
             .map(|amount| resource.quantity(amount))
             .map_err(|why| why.within(format_args!("{text:?} is not a valid {resource} quantity")))
+    }
+
+    /// For messages, an odd amount of memory such as `2745528Ki` becomes whole mebibytes.
+    pub fn rounded_down(self) -> Self {
+        if self.is_odd_memory() { Self { amount: self.amount / MIB * MIB, ..self } } else { self }
+    }
+
+    /// As [`Self::rounded_down`], for an amount that must not be understated.
+    pub fn rounded_up(self) -> Self {
+        if self.is_odd_memory() {
+            Self { amount: self.amount.div_ceil(MIB).saturating_mul(MIB), ..self }
+        } else {
+            self
+        }
+    }
+
+    fn is_odd_memory(self) -> bool {
+        self.resource == Resource::Memory && self.amount > MIB && !self.amount.is_multiple_of(1_000_000)
     }
 }
 
@@ -61,15 +81,15 @@ fn parse_amount(resource: Resource, text: &str) -> Result<u64, Invalid> {
         reject!("it is too large");
     };
     if resource == Resource::Memory {
-        if suffix == "m" && (!exact || (1..MIB).contains(&amount)) {
+        if suffix == "m" && (1..=MAX_MISTAKEN_BYTES).contains(&amount) {
             reject!("m means thousandths of a byte; did you mean {number}Mi?");
         }
         if suffix.is_empty() && (1..MIB).contains(&amount) {
             let unit = if fraction.is_empty() && amount > 16 { "Mi" } else { "Gi" };
             reject!("a bare number means bytes; did you mean {number}{unit}?");
         }
-        // `1.1Gi` is not a whole number of bytes either, but it is no mistake, so it is rounded up.
-        if !exact && shift == 0 {
+        // `1.2Gi` is no whole number of bytes either, and Kubernetes prints it as `1288490188800m`.
+        if !exact && shift == 0 && amount <= MAX_MISTAKEN_BYTES {
             reject!("it is not a whole number of bytes; {}", example(resource));
         }
     }
@@ -214,6 +234,11 @@ mod tests {
             (Memory, "1.5Gi", 1_610_612_736),
             (Memory, "1.1Gi", 1_181_116_007),
             (Memory, "128974848000m", 128_974_848),
+            // The API server prints 1.2Gi and 0.1Mi like this.
+            (Memory, "1288490188800m", 1_288_490_189),
+            (Memory, "104857600m", 104_858),
+            (Memory, "1288490188.8", 1_288_490_189),
+            (Memory, "1.0000001M", 1_000_001),
             (Memory, "10Ki", 10_240),
             (Memory, "1048576", MIB),
             (Memory, "1E", 1_000_000_000_000_000_000),
@@ -227,6 +252,7 @@ mod tests {
         for (resource, text, advice) in [
             (Memory, "128m", "did you mean 128Mi?"),
             (Memory, "2000m", "did you mean 2000Mi?"),
+            (Memory, "1048576m", "did you mean 1048576Mi?"),
             (Memory, "128", "did you mean 128Mi?"),
             (Memory, "1.5", "did you mean 1.5Gi?"),
             (Memory, "1GB", "did you mean 1Gi?"),

@@ -1,4 +1,4 @@
-//! Adds up a pod's containers to its effective requests and limits, and derives its defaults and QoS class.
+//! Adds up a pod's containers to its effective requests and limits, and derives its QoS class.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ pub enum QosClass {
 impl Sizing {
     /// Returns the most that the containers need at one time. That is either all app containers and sidecars
     /// together, or one init container and the sidecars that started before it.
-    fn peak(&self, spec: &PodSpec, amount: impl Fn(&Resources) -> u64) -> u64 {
+    pub(super) fn peak(&self, spec: &PodSpec, amount: impl Fn(&Resources) -> u64) -> u64 {
         let mut running = 0_u64;
         let mut peak = 0_u64;
         for (container, resources) in spec.containers.iter().zip(&self.containers) {
@@ -82,26 +82,11 @@ impl Sizing {
         }
     }
 
-    /// Fills in the requests that a manifest leaves out.
-    pub fn with_defaults(mut self, spec: &PodSpec) -> Self {
-        for resource in Resource::ALL {
-            for resources in &mut self.containers {
-                resources.requests[resource] = resources.requests[resource].or(resources.limits[resource]);
-            }
-        }
-        if !self.pod.is_empty() {
-            for resource in Resource::ALL {
-                self.default_pod_request(spec, resource);
-            }
-        }
-        self
-    }
-
-    pub(in crate::model) fn default_pod_request(&mut self, spec: &PodSpec, resource: Resource) {
-        let asked = self.containers.iter().any(|resources| resources.requests[resource].is_some());
-        let of_containers = asked.then(|| self.container_requests(spec, resource));
-        self.pod.requests[resource] =
-            self.pod.requests[resource].or(of_containers).or(self.pod.limits[resource]);
+    /// Returns a container's resources, with the pod-level limit in place of any limit that it lacks.
+    pub fn with_inherited_limits(&self, container: usize) -> Resources {
+        let own = self.containers[container];
+        let limits = PerResource::from_fn(|resource| own.limit(resource).or(self.pod.limit(resource)));
+        Resources { limits, ..own }
     }
 }
 
@@ -159,7 +144,7 @@ mod tests {
     fn pod_level_resources_decide_class_and_totals() {
         let mut pod = definition("p", &["100m/- -", "- -"]);
         pod.sizing.pod = resources("-/2 -/1Gi");
-        let sizing = pod.sizing.with_defaults(&pod.spec);
+        let sizing = pod.sizing.with_container_defaults().with_pod_defaults(&pod.spec, None);
         assert_eq!(sizing.pod, resources("100m/2 1Gi"));
         assert_eq!(sizing.limit(&pod.spec, Resource::Cpu), Some(2000));
         let equal = Sizing { pod: resources("2 1Gi"), ..sizing };

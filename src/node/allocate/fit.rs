@@ -66,8 +66,8 @@ pub fn current_failure(state: &State, pod: &Pod, stored: &AdmissionFailure) -> A
 /// resizelet cannot restart processes that someone else has put into a container's cgroup.
 fn check_restarts_are_possible(pod: &Pod) -> Result<(), AdmissionFailure> {
     for (index, container) in pod.spec.containers.iter().enumerate() {
-        let allocated = &pod.admission.allocated.containers[index];
-        let desired = &pod.intent.desired.containers[index];
+        let allocated = &pod.admission.allocated.with_inherited_limits(index);
+        let desired = &pod.intent.desired.with_inherited_limits(index);
         if pod.status.containers[index].occupied
             && pod.overrides.parking.is_none()
             && container.restarts_between(allocated, desired)

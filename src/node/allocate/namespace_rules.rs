@@ -10,7 +10,8 @@ pub struct Giver<'a> {
     pub shrinks_to: &'a Sizing,
 }
 
-/// Validates a definition, and fills in the defaults of its namespace. `present` is the existing
+/// Validates a definition, and fills in the defaults of its namespace and of its pod-level resources.
+/// `present` is the existing
 /// pod that the definition is for, if there is one.
 pub fn with_defaults(
     state: &State,
@@ -23,12 +24,16 @@ pub fn with_defaults(
     for range in state.catalog().limit_ranges.of(&definition.key.namespace) {
         range.fill_in(&mut definition.sizing, present.map(Pod::unparked_sizing));
     }
-    if definition.sizing == given {
-        return Ok(definition);
+    if definition.sizing != given {
+        definition = definition
+            .validated()
+            .map_err(|why| Invalid(format!("{why} (with the defaults of its namespace's LimitRange)")))?;
     }
-    definition
-        .validated()
-        .map_err(|why| Invalid(format!("{why} (with the defaults of its namespace's LimitRange)")))
+    let present = present
+        .map(Pod::unparked_sizing)
+        .filter(|present| present.containers.len() == given.containers.len());
+    definition.sizing = definition.sizing.with_pod_defaults(&definition.spec, present);
+    Ok(definition)
 }
 
 pub fn check_new_pod(state: &State, key: &PodKey, spec: &PodSpec, sizing: &Sizing) -> Result<(), Invalid> {

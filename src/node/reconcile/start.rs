@@ -83,8 +83,8 @@ fn start_by_keeper(state: &mut State, work: &mut Work, pod: &Pod, now: Now) -> V
 
 fn lacks_what_it_was_stopped_for(pod: &Pod, index: usize) -> bool {
     let status = &pod.status.containers[index];
-    let (actuated, allocated) =
-        (&pod.status.actuated.containers[index], &pod.admission.allocated.containers[index]);
+    let actuated = &pod.status.actuated.with_inherited_limits(index);
+    let allocated = &pod.admission.allocated.with_inherited_limits(index);
     status.restarting
         && (status.recreating || pod.spec.containers[index].restarts_between(actuated, allocated))
 }

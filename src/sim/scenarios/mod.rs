@@ -18,6 +18,7 @@ mod memory_qos;
 mod namespace_rules;
 mod own_size;
 mod parking;
+mod pod_level;
 mod preemption;
 mod restart;
 mod trial;

@@ -298,3 +298,17 @@ fn the_socket_is_private_and_replaces_only_a_dead_one() {
     drop(std::os::unix::net::UnixListener::bind(&path).unwrap());
     assert!(Socket::bind(&path, "--socket").is_ok());
 }
+
+#[tokio::test]
+async fn a_resize_says_so_if_an_empty_cgroup_had_nothing_to_restart() {
+    let server = Server::start().await;
+    let mut pod = definition("empty", &["500m 1Gi"]);
+    pod.spec.containers[0].image = Some("pause".into());
+    pod.spec.containers[0].resize_policy.memory = crate::model::ResizePolicy::RestartContainer;
+    server.create(pod, "").await.unwrap();
+    assert_eq!(server.send(resize("empty", "1 =")).await.unwrap().notes, [""; 0]);
+    assert_eq!(
+        server.send(resize("empty", "= 2Gi")).await.unwrap().notes,
+        ["container c0 is an empty cgroup, so nothing is restarted, although its resizePolicy asks for that"]
+    );
+}
