@@ -2,6 +2,7 @@
 //! and what needs a mount or swap.
 
 mod memory;
+mod units;
 
 use nix::sys::signal::SIGKILL;
 use serde_json::json;
@@ -23,13 +24,22 @@ impl Machine {
 
 impl Drop for Machine {
     fn drop(&mut self) {
+        shell("systemctl stop test-daemon 2>/dev/null || true");
+        stop_as_at_shutdown("resizelet-workloads.service resizelet-keeper.service");
         shell(
-            "systemctl stop test-daemon resizelet-workloads resizelet-keeper 2>/dev/null || true
+            "rm -rf /run/systemd/system/resizelet*
              umount --lazy /var/lib/resizelet 2>/dev/null || true
              swapoff --all
              rm -rf /var/lib/resizelet /run/resizelet /run/systemd/system/user@.service.d",
         );
     }
+}
+
+/// A shutdown starts a unit that conflicts with the others, which stops even those that refuse `systemctl stop`.
+fn stop_as_at_shutdown(units: &str) {
+    shell(&format!(
+        "systemd-run --quiet --service-type=oneshot -p 'Conflicts={units}' -p 'After={units}' true"
+    ));
 }
 
 /// Runs and resizes `web`, and returns it.
@@ -81,7 +91,7 @@ fn as_root_under_systemd_workloads_get_a_unit_of_their_own() {
     assert_eq!(ctl.pod("web").pid(), web.pid());
 
     shell("systemctl stop test-daemon; rm -r /var/lib/resizelet");
-    assert_mentions(&Daemon::refused("resizelet"), &["another state folder", "systemctl stop"]);
+    assert_mentions(&Daemon::refused("resizelet"), &["another state folder", "resizelet reset"]);
     assert_undisturbed(&web);
 }
 
@@ -91,7 +101,7 @@ fn pods_come_back_after_their_unit_was_stopped() {
     let ctl = Ctl("resizectl".into());
     let mut daemon = Daemon::start("exec resizelet");
     let first = ctl.run("web --cpu 500m --restart Always -- sleep infinity");
-    shell("systemctl stop resizelet-workloads");
+    stop_as_at_shutdown("resizelet-workloads.service");
     // It must not start the pod again inside the stopped unit.
     assert_eq!(daemon.wait().code(), Some(1));
     assert_mentions(&daemon.log(), &["its unit stopped"]);
@@ -128,6 +138,7 @@ fn as_a_user_it_goes_through_the_users_manager() {
     let web = run_and_resize_web(&ctl);
     assert!(web.cgroup().path().contains("/user@1500.service/"));
     assert_mentions(&ctl.exits(2, "run other --user root -- true"), &["cannot run as user 0"]);
+    units::assert_restarts_are_refused(&format!("{as_user} systemctl --user"));
     running.stop(SIGKILL);
     let _running = Daemon::start(&daemon);
     assert_eq!(ctl.pod("web").pid(), web.pid());

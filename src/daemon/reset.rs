@@ -65,7 +65,10 @@ pub fn command(config: &Config, dry_run: bool) -> StepResult {
         && (roots.iter().any(|root| systemd::is_in_workloads_unit(root)) || is_default_place)
         && !systemd::is_workloads_unit_stopped()
     {
-        steps.take(format_args!("stop {}", systemd::WORKLOADS_UNIT), || Ok(systemd::stop_workloads_unit()?));
+        steps.take(format_args!("stop {}", systemd::WORKLOADS_UNIT), || {
+            systemd::stop_workloads_unit()?;
+            Ok(systemd::remove_drop_ins()?)
+        });
     }
     // The state holds the original limits, which a second attempt would need.
     if let Some(state_dir) = state_dir.as_ref().filter(|_| steps.failed == 0) {

@@ -16,7 +16,7 @@ use crate::daemon::store::{Contents, Store};
 use crate::host::cgroup::{self, Cgroup, Dir, EditWatch, LeftoverWatch, Mount, Root};
 use crate::host::clock;
 use crate::host::runtime::service_process;
-use crate::host::runtime::{self, Link, LinkEvent, StateDir};
+use crate::host::runtime::{self, KeeperHome, Link, LinkEvent, StateDir, systemd};
 use crate::host::workload::{Owners, Runtime};
 use crate::model::{Amounts, File as LimitFile, NodePolicy, Pod, Protection, Resource};
 use crate::node::{Node, Stored, cpu_of_pod_weight};
@@ -54,6 +54,11 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     let (store, Contents { pods, events, catalog }) = Store::open(&state_dir.database())?;
 
     let placement = place(&mount, config.cgroup_root.as_deref())?;
+    if matches!(placement.keeper, KeeperHome::Unit(_))
+        && let Err(error) = systemd::protect_running_units()
+    {
+        tracing::warn!("a restart of {} would end every pod: {error}", systemd::WORKLOADS_UNIT);
+    }
     check_root_is_unchanged(store.setting(ROOT_SETTING)?.as_deref().map(Path::new), &placement.root, &pods)?;
     let root = Arc::new(Root::claim(&placement.root, state_dir.path())?);
     let policy = policy(config, &root)?;

@@ -11,6 +11,7 @@ impl EventReason {
             Self::Started => "Started",
             Self::Failed => "Failed",
             Self::Exited => "Exited",
+            Self::ExitStatusLost => "ExitStatusLost",
             Self::OOMKilled => "OOMKilled",
             Self::BackOff => "BackOff",
             Self::Killing => "Killing",
@@ -123,7 +124,7 @@ mod tests {
     fn released_names_do_not_change() {
         assert_names(
             EventReason::name,
-            "Admitted Started Failed Exited OOMKilled BackOff Killing FailedKillPod ResizeStarted \
+            "Admitted Started Failed Exited ExitStatusLost OOMKilled BackOff Killing FailedKillPod ResizeStarted \
              ResizeCompleted ResizeDeferred ResizeInfeasible ResizeError ResizeWithdrawn MemoryThrottled \
              MemoryThrottleLifted CgroupDrift Preempted RoomReserved ReservationExpired Released \
              RevertScheduled Reverted RevertCancelled Borrowed Lent NotGivenBack Parked Woken Boosted \

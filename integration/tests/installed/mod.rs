@@ -3,6 +3,7 @@
 mod adoption;
 mod package;
 mod reporting;
+mod units;
 
 use std::fs;
 

@@ -56,7 +56,7 @@ pub enum LinkError {
     Systemd(#[from] systemd::Error),
     #[error(
         "resizelet-keeper.service still runs workloads of another state folder, or of one that was removed. Put that \
-         folder back, or end them all: systemctl stop resizelet-workloads"
+         folder back, or end them all: resizelet reset"
     )]
     OtherKeeper,
     #[error(transparent)]

@@ -28,6 +28,7 @@ pub enum EventReason {
     Started,
     Failed,
     Exited,
+    ExitStatusLost,
     OOMKilled,
     BackOff,
     Killing,

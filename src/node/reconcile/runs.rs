@@ -133,6 +133,11 @@ pub fn end_run(state: &mut State, work: &mut Work, uid: Uid, index: usize, mut e
             state.record(&pod, EventReason::Exited, message, now);
         }
     }
+    if restarts && !status.restarting && exit.reason == ExitReason::Unknown && is_job(&pod, index) {
+        let message =
+            format!("container {name} runs again, although it may have succeeded: {}", exit.message);
+        state.record(&pod, EventReason::ExitStatusLost, message, now);
+    }
     if let Some(delay) = delay {
         state.schedule().set_timer(uid, Timer::Start(index), now.steady + delay);
         let message = format!("container {name} starts again in {} s", delay.as_secs());
@@ -170,6 +175,15 @@ fn policy_restarts(pod: &Pod, index: usize, exit: &Exit) -> bool {
         (Role::Sidecar, _) | (Role::App, RestartPolicy::Always) => true,
         (_, RestartPolicy::Never) => false,
         _ => exit.code != 0,
+    }
+}
+
+/// Whether the container is meant to run only until it has succeeded once.
+fn is_job(pod: &Pod, index: usize) -> bool {
+    match pod.spec.containers[index].role {
+        Role::Init => true,
+        Role::App => pod.spec.restart_policy != RestartPolicy::Always,
+        Role::Sidecar => false,
     }
 }
 

@@ -102,3 +102,22 @@ fn the_store_keeps_a_few_more_events_than_the_node_and_no_more_come_back() {
     sim.restart(*sim.node().policy());
     assert_eq!((sim.node().events().count(), sim.node().events().next().unwrap().sequence), (1000, first));
 }
+
+#[test]
+fn a_job_whose_exit_status_is_lost_runs_again_with_a_warning() {
+    let mut sim = Sim::new("");
+    for (name, restart_policy) in
+        [("job", RestartPolicy::OnFailure), ("once", RestartPolicy::Never), ("server", RestartPolicy::Always)]
+    {
+        let mut pod = flexible(name, "1 -");
+        pod.spec.restart_policy = restart_policy;
+        sim.create(pod);
+    }
+    sim.reboot();
+    sim.exit("job", 0, 1);
+    let warnings: Vec<_> =
+        sim.node().events().filter(|event| event.reason.name() == "ExitStatusLost").collect();
+    let [warning] = warnings[..] else { panic!("{warnings:?}") };
+    assert!(warning.pod.name == "job" && warning.reason.is_warning());
+    assert!(warning.message.starts_with("container c0 runs again, although it may have succeeded"));
+}
