@@ -74,12 +74,14 @@ fn a_process_that_was_moved_out_still_ends_with_its_pod() {
 
 #[test]
 fn a_damaged_store_is_set_aside_and_the_workloads_run_on() {
+    // The end of the file is only its reserve, so the cut is in the first pages.
+    const KEPT_BYTES: usize = 8192;
     let mut node = Node::start();
     let db = node.run("db --cpu 3 --memory 1Gi -- sleep infinity");
     let limits = db.cgroup().limits();
     node.daemon.stop(SIGTERM);
     let (store, good) = (node.file("state/state.db"), fs::read(node.file("state/state.db")).unwrap());
-    fs::write(&store, &good[..good.len() / 2]).unwrap();
+    fs::write(&store, &good[..KEPT_BYTES]).unwrap();
 
     assert_mentions(
         &Daemon::refused(&node.script),
@@ -92,7 +94,7 @@ fn a_damaged_store_is_set_aside_and_the_workloads_run_on() {
         node.exits(3, &format!("run late {too_much} -- true"));
     }
     node.daemon.stop(SIGTERM);
-    assert!(fs::read(node.file("state/state.db.damaged-1")).unwrap() == good[..good.len() / 2]);
+    assert!(fs::read(node.file("state/state.db.damaged-1")).unwrap() == good[..KEPT_BYTES]);
 
     fs::write(&store, good).unwrap();
     node.start_again();

@@ -32,6 +32,11 @@ pub fn publish(draft: &Path, path: &Path) -> io::Result<()> {
     sync_folder(path)
 }
 
+pub fn remove_log(path: &Path) -> io::Result<()> {
+    ignore_not_found(fs::remove_file(with_suffix(path, "-wal")))?;
+    ignore_not_found(fs::remove_file(with_suffix(path, "-shm")))
+}
+
 /// Renames the store and its log to an unused name, and returns that name.
 pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
     let is_free =

@@ -2,6 +2,8 @@
 
 mod file;
 mod record;
+mod reserve;
+mod rewrite;
 #[cfg(test)]
 mod tests;
 mod watermark;
@@ -14,6 +16,7 @@ use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
 use serde::de::DeserializeOwned;
 
 use crate::model::{Catalog, Event, Pod, Uid};
+use rewrite::Files;
 use watermark::Watermark;
 
 pub use record::PodRecord;
@@ -51,11 +54,17 @@ pub enum Error {
          pods then run on, but resizelet no longer manages them", path.display(), aside.display()
     )]
     SetAside { path: PathBuf, why: String, aside: PathBuf },
+    #[error("the state file {} was removed or replaced, and cannot be written anew: {cause}", path.display())]
+    Lost { path: PathBuf, cause: std::io::Error },
     #[error("cannot {action} the state file {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: std::io::Error },
 }
 
 impl Error {
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Sqlite { cause, .. } if cause.sqlite_error_code() == Some(ErrorCode::DiskFull))
+    }
+
     fn damaged(path: &Path, why: impl Into<String>) -> Self {
         Self::Damaged { path: path.to_owned(), why: why.into() }
     }
@@ -72,6 +81,10 @@ pub struct Contents {
 pub struct Store {
     connection: Connection,
     path: PathBuf,
+    /// The files that the connection has open.
+    files: Files,
+    /// The size of the database file, which includes its reserve.
+    file_bytes: u64,
     watermark: Option<Watermark>,
     /// The events with a lower sequence number have been removed.
     oldest_event: u64,
@@ -150,7 +163,11 @@ impl Store {
         // A small cache is enough, because the node now has everything in memory and a commit touches few
         // pages.
         store.with_db(|db| db.pragma_update(None, "cache_size", CACHED_PAGES))?;
-        Ok((Self { watermark: Some(Watermark::open(path)), ..store }, contents))
+        // A new store gets its log at the first read.
+        store.used_bytes()?;
+        let mut store = Self { files: Files::at(path)?, watermark: Some(Watermark::open(path)), ..store };
+        store.reserve_space();
+        Ok((store, contents))
     }
 
     fn create_if_missing(path: &Path, migrations: &[&str]) -> Result<(), Error> {
@@ -175,7 +192,14 @@ impl Store {
     fn connect(path: &Path, flags: OpenFlags) -> Result<Self, Error> {
         let connection =
             Connection::open_with_flags(path, flags).map_err(|cause| classify_error(path, cause))?;
-        Ok(Self { connection, path: path.to_owned(), watermark: None, oldest_event: 0 })
+        Ok(Self {
+            connection,
+            path: path.to_owned(),
+            files: Files::default(),
+            file_bytes: 0,
+            watermark: None,
+            oldest_event: 0,
+        })
     }
 
     fn pods(&self) -> Result<Vec<Pod>, Error> {
@@ -207,6 +231,20 @@ impl Store {
     }
 
     pub fn commit(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
+        self.rewrite_if_lost()?;
+        match self.commit_once(batch) {
+            // After a checkpoint the log is written from its start again, in space that it already has.
+            Err(error) if error.is_disk_full() => {
+                self.with_db(|db| db.query_row("PRAGMA wal_checkpoint", [], |_| Ok(())))?;
+                self.commit_once(batch)?;
+            }
+            result => result?,
+        }
+        self.reserve_space();
+        Ok(())
+    }
+
+    fn commit_once(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         // This avoids rusqlite's `Transaction`, which compiles BEGIN and COMMIT again each time.
         let run = |db: &Connection, statement| db.prepare_cached(statement)?.execute([]);
         let trims = batch.oldest_event > self.oldest_event;

@@ -11,7 +11,7 @@ const FORMAT_2: &str = include_str!("../../../tests/fixtures/store-format-2.sql"
 const FORMAT_3: &str = include_str!("../../../tests/fixtures/store-format-3.sql");
 const FORMAT_4: &str = include_str!("../../../tests/fixtures/store-format-4.sql");
 
-fn sample() -> (Vec<Pod>, Vec<Event>) {
+pub(super) fn sample() -> (Vec<Pod>, Vec<Event>) {
     let mut sim = Sim::new("cpu=2");
     sim.create(definition("held", &["1 1Gi", "0/- -"]));
     sim.kernel.state().cgroup("held/c0").anonymous = 900 * MI;
@@ -22,7 +22,7 @@ fn sample() -> (Vec<Pod>, Vec<Event>) {
     (sim.node().pods().map(|pod| Pod::clone(pod)).collect(), sim.node().events().cloned().collect())
 }
 
-fn store_with_sample(path: &Path) -> Store {
+pub(super) fn store_with_sample(path: &Path) -> Store {
     let (pods, events) = sample();
     let (mut store, _) = Store::open(path).unwrap();
     let pods = pods.iter().map(|pod| (pod.uid, Some(pod))).collect();
