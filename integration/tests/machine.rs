@@ -1,6 +1,7 @@
 //! The three settings in which the daemon starts with no flags, the demo on a host without systemd,
-//! and what needs a mount or swap.
+//! and what needs swap.
 
+mod disk;
 mod memory;
 mod units;
 
@@ -206,34 +207,6 @@ fn without_systemd_it_makes_way_in_its_own_cgroup() {
         container.kill();
         init.wait().unwrap();
     }
-}
-
-#[test]
-fn a_full_disk_fails_the_call_and_changes_nothing() {
-    let _machine = Machine::take();
-    shell("mkdir -p /var/lib/resizelet; mount -t tmpfs -o size=4M,mode=700 none /var/lib/resizelet");
-    let ctl = Ctl("resizectl".into());
-    let mut daemon = Daemon::start("exec resizelet");
-    let web = run_and_resize_web(&ctl);
-    let crashing = ctl.run("crashing --restart Always -- sleep infinity");
-    shell("cat /dev/zero >/var/lib/resizelet/filler 2>/dev/null || true");
-
-    for call in ["resize web --cpu 1 --memory 64Mi", "run other -- true", "delete pod web"] {
-        assert_mentions(&ctl.exits(1, call), &["nothing was changed", "disk is full"]);
-    }
-    assert_undisturbed(&web);
-    assert_eq!(ctl.pod("web").0["metadata"]["generation"], 2);
-    signal(crashing.pid(), SIGKILL);
-    eventually("it starts again all the same", || {
-        crashing.cgroup().pids().iter().any(|&pid| pid != crashing.pid())
-    });
-
-    daemon.stop(SIGKILL);
-    let _daemon = Daemon::start("exec resizelet");
-    assert_eq!(ctl.pod("web").pid(), web.pid());
-    shell("rm /var/lib/resizelet/filler");
-    ctl.ok("resize web --cpu 1");
-    assert_eq!(web.cgroup().read("cpu.max"), "100000 100000");
 }
 
 #[test]

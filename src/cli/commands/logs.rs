@@ -57,6 +57,6 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
 
 pub fn warn_of_gap(message: &v1::StreamLogsResponse) {
     if message.gap {
-        warn("some output is missing here, because the log is capped or was deleted");
+        warn("some output is missing here, because the log is capped or was deleted, or its disk was full");
     }
 }

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use super::workers::Workers;
 use super::{EventLoop, Fatal, Host, Inbox, Io, Queued, SHUTDOWN_TIMEOUT};
 use crate::daemon::store::{self, Batch, Store};
+use crate::host::runtime::discard_logs;
 use crate::host::tasks;
 use crate::model::{Event, Pod, PodValues, escape_control};
 use crate::node::{Action, Node, Now, PodChange, TierValues};
@@ -28,13 +29,31 @@ pub fn now() -> Now {
     Now { wall: Timestamp::now(), steady: Instant::now() }
 }
 
+impl DaemonIo {
+    /// A deletion frees disk space, so it must not fail for lack of it. Returns whether there were any logs.
+    fn discard_logs_of_deleted_pods(&self, batch: &Batch<'_>) -> bool {
+        let mut has_freed_space = false;
+        for pod in batch.pods.iter().filter_map(|(_, pod)| pod.filter(|pod| pod.intent.deletion.is_some())) {
+            for container in 0..pod.spec.containers.len() {
+                has_freed_space |= discard_logs(&self.workers.host().processes().log_dir(pod, container));
+            }
+        }
+        has_freed_space
+    }
+}
+
 impl Io for DaemonIo {
     fn now(&self) -> Now {
         now()
     }
 
     fn commit(&mut self, batch: &Batch<'_>) -> Result<(), store::Error> {
-        self.store.commit(batch)
+        match self.store.commit(batch) {
+            Err(error) if error.is_disk_full() && self.discard_logs_of_deleted_pods(batch) => {
+                self.store.commit(batch)
+            }
+            result => result,
+        }
     }
 
     fn dispatch(&mut self, actions: Vec<Action>, tiers: Option<TierValues>) {

@@ -28,6 +28,7 @@ pub use mount::Mount;
 pub use oom::OomCounters;
 pub use root::{
     Root, SetupError, adopted_in, container_path, lock_if_unused, pod_path, require_controllers, roots_in,
+    state_dir_of_root,
 };
 
 /// The operations that a plan needs on one cgroup. Tests implement it with a fake kernel.

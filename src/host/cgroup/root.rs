@@ -213,6 +213,11 @@ pub fn roots_in(top: &Path) -> Vec<(Dir, PathBuf)> {
     marked_in(top, OWNER_ATTRIBUTE)
 }
 
+/// The state folder of the daemon that has this root.
+pub fn state_dir_of_root(root: &Path) -> Option<PathBuf> {
+    owner(&Dir::open(root).ok()?)
+}
+
 /// This user's adopted cgroups at or below `top`, each with its daemon's state folder.
 pub fn adopted_in(top: &Path) -> Vec<(Dir, PathBuf)> {
     marked_in(top, ADOPTER_ATTRIBUTE)

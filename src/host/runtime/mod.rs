@@ -3,6 +3,7 @@
 //! Workloads must outlive the daemon, so their parent is the [`keeper`], a second process. The
 //! daemon talks to it through a [`Link`].
 
+mod disk_space;
 pub mod keeper;
 mod launch;
 mod link;
@@ -15,9 +16,10 @@ pub mod short_command;
 mod state_dir;
 pub mod systemd;
 
+pub use disk_space::DiskSpace;
 pub use launch::{Launch, Program, check_container};
 pub use link::{KeeperHome, Link, LinkEvent};
-pub use log::{LogPosition, LogReader, Stream};
+pub use log::{LogPosition, LogReader, Stream, discard_logs};
 pub use process::{boot_id, join, signal, stop};
 pub use protocol::{Exec, Report};
 pub use state_dir::{StateDir, StateDirError};

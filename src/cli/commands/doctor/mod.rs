@@ -3,6 +3,7 @@
 mod cgroups;
 mod config;
 mod daemon;
+mod disk;
 mod finding;
 mod kernel;
 mod pods;
@@ -52,6 +53,10 @@ fn machine(node: Option<&v1::Node>) -> Vec<(&'static str, Finding)> {
             ("protection", cgroups::protection(&mount, node)),
         ]),
     }
-    findings.extend([("pressure", kernel::pressure()), ("config", config::file())]);
+    findings.extend([
+        ("pressure", kernel::pressure()),
+        ("config", config::file()),
+        ("disk", disk::state_disk(node)),
+    ]);
     findings
 }
