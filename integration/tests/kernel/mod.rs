@@ -6,6 +6,7 @@ mod during_trial;
 mod effective;
 mod faults;
 mod grpc;
+mod keeper;
 mod kills;
 mod kubernetes;
 mod leftovers;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use nix::unistd::User;
+use nix::unistd::{User, geteuid};
 use tokio_stream::StreamExt;
 use tonic::Code;
 
@@ -20,6 +20,25 @@ use crate::model::{
 };
 use crate::v1;
 
+/// These describe the caller's account and session, so a command of another user does not inherit them. The
+/// daemon sets the first three for that user.
+const VARIABLES_OF_THE_CALLER: [&str; 14] = [
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "USERNAME",
+    "MAIL",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "XDG_STATE_HOME",
+    "XDG_RUNTIME_DIR",
+    "XDG_SESSION_ID",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "SSH_AUTH_SOCK",
+    "XAUTHORITY",
+];
+
 #[derive(clap::Args)]
 #[command(after_help = "The command runs in this directory, with this environment.\n\n\
     Example:\n  resizectl run web --cpu 500m --memory 256Mi -- ./server --port 8080")]
@@ -35,7 +54,7 @@ pub struct Arguments {
     /// Set an environment variable; may be repeated
     #[arg(long, value_name = "K=V", value_parser = key_and_value)]
     env: Vec<(String, String)>,
-    /// Run as this user, by name or number [default: you]
+    /// Run as this user, by name or number, with that user's HOME, USER and LOGNAME [default: you]
     #[arg(long, value_name = "USER")]
     user: Option<String>,
     /// When to restart the command
@@ -191,12 +210,14 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
     let Ok(dir) = dir.into_os_string().into_string() else {
         reject!("the path of the current directory is not UTF-8")
     };
+    let run_as_user = arguments.user.as_deref().map(user_id).transpose()?;
+    let is_other_user = run_as_user.is_some_and(|uid| uid != geteuid().as_raw());
     let container = ContainerSpec {
         name: container_name(&key),
         command: arguments.command,
-        env: if is_local { environment(arguments.env) } else { arguments.env },
+        env: if is_local { environment(arguments.env, is_other_user) } else { arguments.env },
         working_dir: is_local.then_some(dir),
-        run_as_user: arguments.user.as_deref().map(user_id).transpose()?,
+        run_as_user,
         ..ContainerSpec::default()
     };
     let restart_policy = match arguments.restart {
@@ -233,10 +254,11 @@ pub fn container_name(key: &PodKey) -> String {
     key.name.replace('.', "-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
 }
 
-fn environment(extra: Vec<(String, String)>) -> Vec<(String, String)> {
+fn environment(extra: Vec<(String, String)>, is_other_user: bool) -> Vec<(String, String)> {
     let mut variables = BTreeMap::new();
     for (name, value) in std::env::vars_os() {
         match (name.to_str(), value.into_string()) {
+            (Some(name), _) if is_other_user && VARIABLES_OF_THE_CALLER.contains(&name) => {}
             (Some(name), Ok(value)) => {
                 variables.insert(name.to_owned(), value);
             }

@@ -93,11 +93,12 @@ impl Program {
             Some(getgrouplist(&name, gid.into()).ok()?.into_iter().map(unistd::Gid::as_raw).collect())
         };
         let changes_user = own.uid == 0 && (Credentials { uid, gid }) != own;
-        let home = account.as_ref().map_or("/".into(), |account| account.dir.to_string_lossy());
-        let defaults = [("PATH".to_owned(), DEFAULT_PATH.to_owned()), ("HOME".to_owned(), home.into_owned())];
         Self {
             argv: container.argv(),
-            env: defaults.into_iter().chain(container.env.iter().cloned()).collect(),
+            env: default_environment(account.as_ref())
+                .into_iter()
+                .chain(container.env.iter().cloned())
+                .collect(),
             dir: container.working_dir.as_deref().unwrap_or("/").into(),
             identity: changes_user.then(|| Identity { uid, gid, groups: groups().unwrap_or_default() }),
         }
@@ -133,6 +134,19 @@ impl Program {
             None => reject!("command {name:?} not found in PATH ({search})"),
         }
     }
+}
+
+fn default_environment(account: Option<&User>) -> Vec<(String, String)> {
+    let mut variables = vec![("PATH", DEFAULT_PATH.into())];
+    match account {
+        Some(account) => variables.extend([
+            ("HOME", account.dir.to_string_lossy()),
+            ("USER", account.name.as_str().into()),
+            ("LOGNAME", account.name.as_str().into()),
+        ]),
+        None => variables.push(("HOME", "/".into())),
+    }
+    variables.into_iter().map(|(name, value)| (name.to_owned(), value.into_owned())).collect()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! It ends when it has neither a workload nor a daemon. If it is killed, workloads live on, and
 //! the next keeper takes them over; only their exit codes are lost.
 
+mod cpu_budget;
 mod output;
 mod record;
 mod spawn;

@@ -16,6 +16,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 use tokio::io::unix::AsyncFd;
 
+use super::cpu_budget::CpuBudget;
 use super::watch_readable;
 use crate::host::runtime::log::{LogWriter, Stream};
 
@@ -59,17 +60,17 @@ impl Output {
     }
 
     /// Copies until an error. It is safe to cancel, since it writes what it reads before it next waits.
-    pub async fn copy(&mut self) -> io::Result<std::convert::Infallible> {
+    pub async fn copy(&mut self, mut budget: CpuBudget) -> io::Result<std::convert::Infallible> {
         loop {
             let (stream, mut ready) = tokio::select! {
                 ready = self.pipes[0].readable() => (Stream::Stdout, ready?),
                 ready = self.pipes[1].readable() => (Stream::Stderr, ready?),
             };
-            if let Ok(result) = ready.try_io(|pipe| copy_once(pipe.get_ref(), stream, &mut self.log)) {
+            let copy = || ready.try_io(|pipe| copy_once(pipe.get_ref(), stream, &mut self.log));
+            if let Ok(result) = budget.spend(copy) {
                 result?;
             }
-            // One workload with much output must not starve the others.
-            tokio::task::yield_now().await;
+            budget.wait().await;
         }
     }
 

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::io::unix::AsyncFd;
 use tokio::task::spawn_blocking;
 
+use super::cpu_budget::CpuBudget;
 use super::output::{Output, workload_ends};
 use super::record::{self, Record};
 use super::{Event, Shared, spawn, watch_readable};
@@ -125,7 +126,7 @@ async fn watch(shared: Arc<Shared>, mut record: Record, Watched { pidfd, mut out
     if let Some(output) = &mut output {
         tokio::select! {
             _ = pidfd.readable() => {}
-            Err(cause) = output.copy() => tracing::error!(%cause, "cannot read a run's output"),
+            Err(cause) = output.copy(CpuBudget::new(&record.cgroup)) => tracing::error!(%cause, "cannot read a run's output"),
         }
     }
     // This fails only when the keeper itself is ending, which says nothing about the process.
