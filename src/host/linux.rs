@@ -64,7 +64,12 @@ impl LinuxHost {
         container.args.clear();
         container.env.extend(extra_env);
         container.env.push(("RESIZELET_CGROUP".to_owned(), cgroup.display().to_string()));
-        self.runtime.keeper.run(Exec { program: Program::of(&container, pod.creation.creator), timeout })
+        let program = Program::of(&container, pod.creation.creator);
+        self.runtime.keeper.run(Exec {
+            program,
+            timeout,
+            container: Some(format!("{}/{}", pod.uid, container.name)),
+        })
     }
 }
 

@@ -25,6 +25,9 @@ pub enum Request {
 pub struct Exec {
     pub program: Program,
     pub timeout: Duration,
+    /// Names the container that it is for. The keeper limits how many run for one container.
+    #[serde(default)]
+    pub container: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

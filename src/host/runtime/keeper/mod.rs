@@ -1,10 +1,11 @@
 //! The keeper: the small process that is every workload's parent. It starts them, logs their
 //! output and records their exits, whether or not a daemon is running. It decides nothing.
 //!
-//! It ends when it has neither a workload nor a daemon. If it is killed, workloads live on, and
+//! It ends when it has no workload, hook, probe or daemon. If it is killed, workloads live on, and
 //! the next keeper takes them over; only their exit codes are lost.
 
 mod cpu_budget;
+mod execs;
 mod output;
 mod record;
 mod spawn;
@@ -25,6 +26,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::mpsc;
 
+use self::execs::RunningExecs;
 use super::protocol::{Exec, FromKeeper, Report, Request, to_line};
 use super::state_dir::make_private;
 use super::{StateDir, StateDirError};
@@ -40,6 +42,10 @@ const FIRST_CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// When memory runs out, a hook or a probe is killed before any workload.
 const EXEC_OOM_SCORE_ADJ: i32 = 1000;
+
+/// Each start, exit, hook and probe gets a thread at once, so one that hangs delays no other. Their number is
+/// bounded for each container instead.
+const MAX_THREADS: usize = 1 << 22;
 
 enum Event {
     Run(Run),
@@ -59,6 +65,7 @@ struct Keeper {
     shared: Arc<Shared>,
     latest: HashMap<(Uid, String), Run>,
     starting: HashSet<(Uid, String)>,
+    execs: RunningExecs,
     daemon: Option<DaemonConnection>,
 }
 
@@ -86,8 +93,17 @@ pub fn run(state_dir: &Path) -> Result<(), Box<dyn Error>> {
 
     let (events, receiver) = mpsc::unbounded_channel();
     let shared = Arc::new(Shared { state_dir, descriptor_limits: raise_descriptor_limit()?, events });
-    let keeper = Keeper { shared, latest: HashMap::new(), starting: HashSet::new(), daemon: None };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let keeper = Keeper {
+        shared,
+        latest: HashMap::new(),
+        starting: HashSet::new(),
+        execs: RunningExecs::default(),
+        daemon: None,
+    };
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_THREADS)
+        .build()?;
     Ok(runtime.block_on(keeper.serve(receiver))?)
 }
 
@@ -105,13 +121,20 @@ impl Keeper {
         let first_connection = tokio::time::sleep(FIRST_CONNECTION_TIMEOUT);
         tokio::pin!(first_connection);
         let mut awaits_first_connection = true;
-        while awaits_first_connection || self.daemon.is_some() || self.has_workloads() {
+        while awaits_first_connection
+            || self.daemon.is_some()
+            || self.has_workloads()
+            || !self.execs.is_empty()
+        {
             // Each of these is safe to cancel: it takes nothing until it completes.
             tokio::select! {
                 () = &mut first_connection, if awaits_first_connection => awaits_first_connection = false,
                 Some(event) = receiver.recv() => match event {
                     Event::Run(run) => self.record_run(run).await,
-                    Event::Done(id, result) => self.report(&FromKeeper::Done(id, result)).await,
+                    Event::Done(id, result) => {
+                        self.execs.remove(id);
+                        self.report(&FromKeeper::Done(id, result)).await;
+                    }
                 },
                 line = next_line(&mut self.daemon) => match line {
                     Some(line) => self.handle_request(&line).await,
@@ -155,6 +178,9 @@ impl Keeper {
                 }
             }
             Ok(Request::Do(id, exec)) => {
+                if let Err(why) = self.execs.add(id, exec.container.clone()) {
+                    return self.report(&FromKeeper::Done(id, Err(why))).await;
+                }
                 let shared = Arc::clone(&self.shared);
                 tokio::task::spawn_blocking(move || {
                     drop(shared.events.send(Event::Done(id, run_exec(&shared, &exec))))
