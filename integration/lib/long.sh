@@ -57,11 +57,15 @@ break_each_rule() {
   # Stops an adopted workload when its pod is released.
   break_rule 'adopted workloads' src/node/reconcile/ending.rs 's/if keeps_running(pod) {/if false {/'
   # Leaves the new cgroup of an adopted workload with its owner's limits.
-  break_rule 'adopted limits' src/node/reconcile/adopted.rs 's/else if reading.is_new_incarnation/& \&\& false/'
+  break_rule 'adopted limits' src/node/reconcile/adopted.rs 's/(reading.is_new_incarnation || /(/'
   # Sets the memory protection of an adopted workload that asks for none.
-  break_rule 'adopted files' src/node/values.rs 's/=> pod.policy().protection.is_some()/=> true/'
+  break_rule 'adopted files' src/node/owner_settings.rs 's/=> pod.policy().protection.is_some()/=> true/'
+  # Sets the CPU weight of an adopted workload whose CPU nobody has named.
+  break_rule 'owner settings: nobody has named' src/node/owner_settings.rs 's/ && !has_copied_cpu_request(adoption, sizing)//'
+  # Leaves a container with a memory reservation above its limit.
+  break_rule 'owner settings: the owner cannot start' src/model/pod/adoption.rs 's/capabilities.protection_within_limit/& \&\& false/'
   # Releases an adopted workload with its allocation in place of its original limits.
-  break_rule 'restored limits' src/node/values.rs 's/if adoption.restoring/& \&\& false/'
+  break_rule 'restored limits' src/node/owner_settings.rs 's/if adoption.restoring/& \&\& false/'
   # Overlooks the limits above a container.
   break_rule 'effective limits' src/model/resources/effective.rs 's/!is_size_of_node(limit)/& \&\& false/'
   # Shows the limits that were written, after someone else has changed them.

@@ -74,7 +74,7 @@ pub fn parse(text: &[u8]) -> Result<(Config, Flags), Invalid> {
         listen: None,
         metrics_listen: None,
         access: file.read("access", access::read)?.unwrap_or_default(),
-        docker_socket: path("dockerSocket")?.unwrap_or("/var/run/docker.sock".into()),
+        docker_socket: path("dockerSocket")?,
         allocatable: OptionalAmounts::default(),
         system_reserved: amounts("systemReserved")?,
         throttling_factor: file

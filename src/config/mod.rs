@@ -32,7 +32,7 @@ pub struct Config {
     pub listen: Option<(String, TlsFiles)>,
     pub metrics_listen: Option<String>,
     pub access: Access,
-    pub docker_socket: PathBuf,
+    pub docker_socket: Option<PathBuf>,
     pub may_swap: bool,
     pub api_limits: ApiLimits,
     allocatable: OptionalAmounts,

@@ -112,7 +112,7 @@ fn restore(owners: &Owners, pod: &Pod, adoption: &Adoption, window: Duration) ->
     let from = actuate::observe(&cgroups)?;
     let writes = ordered_writes(
         &from,
-        &PodValues { pod: FileValues::default(), containers: vec![adoption.first] },
+        &PodValues { pod: FileValues::default(), containers: vec![adoption.restored(&from.containers[0])] },
         &[],
     );
     let plan = Plan {

@@ -94,7 +94,7 @@ pub fn prepare(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFact
     let fact = prepare_once(workload, open, uid);
     // A workload that stops while its files are read is no failure. A second attempt finds it stopped.
     let failed_while_running =
-        matches!(&fact, PodFact::Observed(Observation { cgroup: Some(_), values: Err(_), .. }));
+        matches!(&fact, PodFact::Observed(seen) if seen.cgroup.is_some() && seen.values.is_err());
     if failed_while_running && !is_running(workload) { prepare_once(workload, open, uid) } else { fact }
 }
 
@@ -109,7 +109,7 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFac
                 Ok(None) => Ok(None),
                 Err(why) => Err(why),
             };
-            PodFact::Observed(Observation { cgroup, values, runs })
+            PodFact::Observed(Box::new(Observation { cgroup, values, runs }))
         }
     }
 }

@@ -13,7 +13,7 @@ mod scheduling;
 pub mod fixtures;
 
 pub use pod::admission::{Admission, Eviction, Pending, Reservation};
-pub use pod::adoption::{Adoption, Owner, OwnerKind};
+pub use pod::adoption::{Adoption, Owner, OwnerKind, OwnerSettings};
 pub use pod::annotations::{
     ADOPT_ANNOTATION, Annotations, BOOST_ANNOTATION, EVICTABLE_ANNOTATION, Protection, QOS_ANNOTATION,
     ThrottlingFactor,
@@ -53,6 +53,7 @@ pub use policy::scaling::{
 pub use policy::settings::{
     check_trial_window, duration_text, parse_amounts, parse_duration, parse_pairs, parse_trial_window,
 };
+pub use resources::bandwidth::CpuBandwidth;
 pub use resources::change::{Bound, Change, Difference, ResourceChanges, SizingChange};
 pub use resources::effective::{
     CgroupLimit, Effective, LimitChain, LimitFile, Position, Subtree, TighterLimit,

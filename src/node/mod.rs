@@ -18,6 +18,7 @@
 mod allocate;
 mod now;
 mod overrides;
+mod owner_settings;
 mod reconcile;
 mod refusal;
 mod requests;

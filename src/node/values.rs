@@ -2,6 +2,7 @@
 //!
 //! Each value is the one that the kernel will keep, so that a read-back can be compared exactly.
 
+use super::owner_settings;
 use crate::model::{
     CPU_PERIOD_MICROS, File, FileValues, Level, NODE_CRITICAL, NodePolicy, Pod, PodValues, Protection,
     QosClass, Resource, Role, ShareScale, Sizing, ThrottlingFactor, Value,
@@ -13,29 +14,21 @@ const LEAST_QUOTA_MICROS: u64 = 1000;
 pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
     let values = own_values(policy, pod, sizing);
     let Some(adoption) = &pod.status.adoption else { return values };
-    let mut container = adoption.left_alone;
-    for file in File::ALL.into_iter().filter(|&file| manages(pod, sizing, file)) {
-        container[file] = values.containers[0][file];
-    }
-    if let Value::Number(quota) = container[File::CpuMax] {
-        container[File::CpuMax] =
-            Value::Number(quota.next_multiple_of(pod.capabilities().cpu_quota_step_micros));
-    }
-    PodValues {
-        pod: FileValues::default(),
-        containers: vec![if adoption.restoring { adoption.first } else { container }],
-    }
+    let container = owner_settings::merge(pod, adoption, sizing, &values.containers[0]);
+    PodValues { pod: FileValues::default(), containers: vec![container] }
 }
 
-/// Whether resizelet sets this file of an adopted workload. It sets only what the pod asks for, so
-/// the node's defaults do not count.
-pub fn manages(pod: &Pod, sizing: &Sizing, file: File) -> bool {
-    match file {
-        File::CpuMax | File::MemoryMax => true,
-        File::CpuWeight => sizing.containers[0].request(Resource::Cpu) > 0,
-        File::MemoryHigh => pod.policy().throttling.is_some(),
-        File::MemoryMin | File::MemoryLow => pod.policy().protection.is_some(),
+/// Like [`pod_values`], but with the limits that `sizing` states. They differ if an adopted workload's owner has
+/// changed a limit that nobody has named, which is reported and not written.
+pub fn stated_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
+    let mut values = pod_values(policy, pod, sizing);
+    if let Some(adoption) = &pod.status.adoption {
+        for file in Resource::ALL.map(File::limit_of).into_iter().filter(|&file| adoption.is_untouched(file))
+        {
+            values.containers[0][file] = adoption.first[file];
+        }
     }
+    values
 }
 
 fn own_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {

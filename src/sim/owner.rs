@@ -16,7 +16,8 @@ use crate::host::cgroup::{Cgroup, ChainReader, Error};
 use crate::host::workload::{Found, NewPodError, Prepared, Workload};
 use crate::model::fixtures::definition;
 use crate::model::{
-    Adoption, File, FileValues, Invalid, LimitChain, Owner, Pod, PodDefinition, Uid, Usage, Value,
+    Adoption, File, FileValues, Invalid, LimitChain, Owner, OwnerSettings, Pod, PodDefinition, Uid, Usage,
+    Value,
 };
 use crate::node::PodFact;
 
@@ -66,6 +67,11 @@ pub fn adopting(name: &str, size: &str) -> PodDefinition {
     let mut pod = definition(name, &[size]).flexible().annotated("adopt", &format!("unit:{name}"));
     pod.spec.containers[0].command.clear();
     pod
+}
+
+/// Like [`adopting`], and the pod takes the unit for a Docker container.
+pub fn adopting_container(name: &str, size: &str) -> PodDefinition {
+    adopting(name, size).annotated("adopt", &format!("docker:{}", unit_name(name)))
 }
 
 pub fn limits(millicores: u64, memory: u64) -> FileValues {
@@ -177,7 +183,10 @@ impl FakeOwner {
             owner,
             incarnation: unit.incarnation,
             first,
+            first_settings: OwnerSettings::new(),
             left_alone: first,
+            untouched: File::ALL.to_vec(),
+            cpu_request_is_copied: false,
             unrestartable: None,
             drifted: false,
             restoring: false,

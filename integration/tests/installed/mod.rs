@@ -1,6 +1,8 @@
 //! The installed package, with real systemd and real Docker. `integration/installed` installs it first.
 
 mod adoption;
+mod owner_settings;
+mod owners;
 mod package;
 mod reporting;
 mod units;

@@ -120,6 +120,22 @@ fn cpu_requests_in_different_parents_are_not_said_to_be_in_proportion() {
 }
 
 #[test]
+fn its_cpu_period_burst_and_weight_change_only_as_far_as_they_must() {
+    let (node, foreign) = node_and_foreign_cgroup();
+    let (files, first) = (["cpu.max", "cpu.max.burst", "cpu.weight"], ["10000 30000", "8000", "500"]);
+    files.iter().zip(first).for_each(|(file, value)| foreign.cgroup.write(file, value));
+    let found = || files.map(|file| foreign.cgroup.read(file));
+    foreign.adopt(&node, 0, "--memory 300Mi");
+    assert_eq!(found(), first);
+    node.ok("resize db --cpu 1");
+    assert_eq!(found(), ["30000 30000", "8000", "100"]);
+    node.ok("resize db --cpu 20m");
+    assert_eq!(found(), ["1000 50000", "1000", "6"]);
+    node.ok("release db --restore");
+    assert_eq!(found(), first);
+}
+
+#[test]
 fn what_is_ours_or_taken_is_refused() {
     let (node, foreign) = node_and_foreign_cgroup();
     foreign.adopt(&node, 0, "");

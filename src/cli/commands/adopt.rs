@@ -86,6 +86,9 @@ pub struct ReleaseArguments {
 }
 
 pub async fn adopt(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
+    if let Some(warning) = (arguments.source.kind.client_warning)() {
+        crate::cli::render::output::warn(warning);
+    }
     let definition = definition(context, arguments)?.validated()?;
     let PodKey { namespace, name } = definition.key.clone();
     let request = v1::CreatePodRequest {

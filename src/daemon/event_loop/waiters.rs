@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::{Error, Reply};
-use crate::model::{Admission, AdmissionFailure, Difference, Outcome, Pod, Uid};
+use crate::model::{Admission, AdmissionFailure, Difference, File, Outcome, Pod, Resource, Sizing, Uid};
 use crate::node::{Effect, Node, Preview};
 
 #[derive(Debug)]
@@ -69,7 +69,12 @@ impl Goal {
     /// `before` is the pod as it was before the request that `node` has just taken.
     pub fn resized(node: &Node, before: Arc<Pod>, deadline: Option<Instant>) -> Self {
         let after = node.pod(before.uid).unwrap_or(&before);
-        let is_unchanged = after.intent.generation == before.intent.generation
+        let changes: Vec<Difference> =
+            size_before(&before, after).differences(&after.intent.desired).collect();
+        // One edit can be undone while another, of a limit that nobody has named, stays.
+        let undoes_edit = before.has_drifted() && after.admission.pending.is_none() && !changes.is_empty();
+        let is_unchanged = !undoes_edit
+            && after.intent.generation == before.intent.generation
             && after.intent.labels == before.intent.labels
             && after.intent.annotations == before.intent.annotations
             && after.overrides.timed == before.overrides.timed
@@ -79,7 +84,7 @@ impl Goal {
             uid: before.uid,
             until: Until::Resized { generation: after.intent.generation, deadline },
             effect: if is_unchanged { Effect::Unchanged } else { Effect::Changed },
-            changes: before.without_boost(before.actual()).differences(&after.intent.desired).collect(),
+            changes,
             runs: before.status.containers.iter().map(|status| status.runs).collect(),
             first_event: None,
         }
@@ -215,4 +220,15 @@ impl Waiters {
             }));
         }
     }
+}
+
+/// The size that a request changes. It does not undo an owner's edit of a limit that nobody has named.
+fn size_before(before: &Pod, after: &Pod) -> Sizing {
+    let mut sizing = before.without_boost(before.actual());
+    if let Some(adoption) = &after.status.adoption {
+        for resource in Resource::ALL.into_iter().filter(|&own| adoption.is_untouched(File::limit_of(own))) {
+            sizing.containers[0].copy_from(&before.status.actuated.containers[0], resource);
+        }
+    }
+    sizing
 }

@@ -12,9 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::host::workload::ADOPTED_KINDS;
 use crate::model::{
-    Admission, Adoption, Amounts, Boost, ContainerStatus, Creation, Credentials, Deletion, Eviction,
-    FileValues, Handover, InProgress, Intent, LastChange, Loan, OomKills, Overrides, Owner, Parking, Pending,
-    Pod, PodKey, PodSpec, QosClass, Recommendation, Sizing, Status, Timed, Uid,
+    Admission, Adoption, Amounts, Boost, ContainerStatus, Creation, Credentials, Deletion, Eviction, File,
+    FileValues, Handover, InProgress, Intent, LastChange, Loan, OomKills, Overrides, Owner, OwnerSettings,
+    Parking, Pending, Pod, PodKey, PodSpec, QosClass, Recommendation, Sizing, Status, Timed, Uid,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -197,7 +197,13 @@ struct AdoptionRecord {
     path: PathBuf,
     incarnation: Option<String>,
     first: FileValues,
+    #[serde(default, skip_serializing_if = "OwnerSettings::is_empty")]
+    first_settings: OwnerSettings,
     left_alone: FileValues,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    untouched: Vec<File>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    cpu_request_is_copied: bool,
     unrestartable: Option<String>,
     drifted: bool,
     restoring: bool,
@@ -212,13 +218,29 @@ impl From<Adoption> for AdoptionRecord {
             path,
             incarnation,
             first,
+            first_settings,
             left_alone,
+            untouched,
+            cpu_request_is_copied,
             unrestartable,
             drifted,
             restoring,
             oom_kills,
         } = adoption;
-        Self { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring, oom_kills }
+        Self {
+            owner,
+            path,
+            incarnation,
+            first,
+            first_settings,
+            left_alone,
+            untouched,
+            cpu_request_is_copied,
+            unrestartable,
+            drifted,
+            restoring,
+            oom_kills,
+        }
     }
 }
 
@@ -229,13 +251,29 @@ impl From<AdoptionRecord> for Adoption {
             path,
             incarnation,
             first,
+            first_settings,
             left_alone,
+            untouched,
+            cpu_request_is_copied,
             unrestartable,
             drifted,
             restoring,
             oom_kills,
         } = record;
-        Self { owner, path, incarnation, first, left_alone, unrestartable, drifted, restoring, oom_kills }
+        Self {
+            owner,
+            path,
+            incarnation,
+            first,
+            first_settings,
+            left_alone,
+            untouched,
+            cpu_request_is_copied,
+            unrestartable,
+            drifted,
+            restoring,
+            oom_kills,
+        }
     }
 }
 

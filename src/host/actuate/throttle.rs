@@ -1,4 +1,4 @@
-//! The `memory.high` of a trial. The value that it replaces is kept in an extended attribute of the cgroup.
+//! The `memory.high` of a trial. The value that it replaces is kept in an extended attribute of that file.
 //! Any later process can therefore undo it, even with a full disk or no store, and a reboot leaves no trace.
 
 use super::Error;

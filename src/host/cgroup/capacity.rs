@@ -42,7 +42,7 @@ impl Dir {
 }
 
 /// This ignores the CPU affinity of this process, since workloads need not share it.
-pub(super) fn online_cpus() -> Result<u64, Error> {
+pub fn online_cpus() -> Result<u64, Error> {
     let path = PathBuf::from("/sys/devices/system/cpu/online");
     match std::fs::read_to_string(&path) {
         Ok(text) => parse::cpu_count(&text).map_err(|why| Error::Malformed { path, why }),

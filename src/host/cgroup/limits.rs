@@ -9,7 +9,9 @@ use cgroups_rs::fs::memory::{MemController, SetMemory};
 use nix::errno::Errno;
 
 use super::memory::{self, PeakFile};
-use super::{Activity, Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional, parse, swap};
+use super::{
+    Activity, Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional, parse, swap, trial_marks,
+};
 use crate::model::{
     CPU_PERIOD_MICROS, CpuStat, File, MemoryPressure, MemoryUsage, PerResource, Usage, Value,
 };
@@ -89,11 +91,11 @@ impl Cgroup for Dir {
     }
 
     fn trial_mark(&self) -> Result<Option<TrialMark>, Error> {
-        memory::trial_mark(self)
+        trial_marks::trial_mark(self)
     }
 
     fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error> {
-        memory::set_trial_mark(self, mark)
+        trial_marks::set_trial_mark(self, mark)
     }
 
     fn set_oom_score_adj(&self, score: i32) -> Result<(), Error> {

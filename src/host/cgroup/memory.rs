@@ -1,4 +1,4 @@
-//! What lowering a memory limit needs of a real cgroup: usage, reclaim, peaks, and the trial's mark.
+//! What lowering a memory limit needs of a real cgroup: usage, reclaim and peaks.
 
 use std::fs;
 use std::io::Write;
@@ -9,10 +9,8 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
 
-use super::{Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional, parse};
+use super::{Cgroup, Dir, Error, PeakMeter, Reclaimed, optional, parse};
 use crate::model::{File, MemoryPressure, MemoryUsage, Value};
-
-const TRIAL_ATTRIBUTE: &str = "user.resizelet.trial";
 
 /// The smallest huge page on x86-64, and the usual one elsewhere.
 const HUGE_PAGE: u64 = 2 << 20;
@@ -103,24 +101,6 @@ pub fn throttle(dir: &Dir, limit: u64) -> Result<(), Error> {
         std::thread::sleep(Duration::from_millis(1));
     }
     writer.join().unwrap_or_else(|_| Err(std::io::Error::other("its thread has crashed"))).map_err(failed)
-}
-
-pub fn trial_mark(dir: &Dir) -> Result<Option<TrialMark>, Error> {
-    let parse = |text: Vec<u8>| {
-        parse::trial_mark(&String::from_utf8_lossy(&text))
-            .map_err(|why| Error::Malformed { path: dir.path().join(TRIAL_ATTRIBUTE), why })
-    };
-    dir.attribute(TRIAL_ATTRIBUTE)?.map(parse).transpose()
-}
-
-pub fn set_trial_mark(dir: &Dir, mark: Option<TrialMark>) -> Result<(), Error> {
-    match mark {
-        Some(TrialMark { before, limit }) => {
-            dir.keep_memory_high_open(true)?;
-            dir.set_attribute(TRIAL_ATTRIBUTE, format!("{before} {limit}").as_bytes())
-        }
-        None => dir.remove_attribute(TRIAL_ATTRIBUTE).and_then(|()| dir.keep_memory_high_open(false)),
-    }
 }
 
 /// From Linux 6.12, a write to `memory.peak` resets it for that open file alone.

@@ -1,5 +1,6 @@
 //! The only code that touches cgroupfs. A failed read is an error, never a number.
 
+mod bandwidth;
 mod capacity;
 mod chain;
 mod dir;
@@ -14,12 +15,15 @@ pub(crate) mod parse;
 mod processes;
 mod root;
 mod swap;
+mod trial_marks;
 
 use std::io;
 use std::path::PathBuf;
 
 use crate::model::{File, MemoryPressure, MemoryUsage, Value};
 
+pub use bandwidth::CpuSettings;
+pub use capacity::online_cpus;
 pub use chain::ChainReader;
 pub use dir::Dir;
 pub use edits::EditWatch;
@@ -27,9 +31,10 @@ pub use leftovers::{LeftoverWatch, leftovers_in};
 pub use mount::Mount;
 pub use oom::OomCounters;
 pub use root::{
-    Root, SetupError, adopted_in, container_path, lock_if_unused, pod_path, require_controllers, roots_in,
+    Root, SetupError, container_path, lock_if_unused, pod_path, require_controllers, roots_in,
     state_dir_of_root,
 };
+pub use trial_marks::adopted_in;
 
 /// The operations that a plan needs on one cgroup. Tests implement it with a fake kernel.
 pub trait Cgroup: Send + Sync {
@@ -81,8 +86,7 @@ pub trait PeakMeter: Send {
     fn take(&mut self) -> Result<u64, Error>;
 }
 
-/// Kept in an extended attribute of a cgroup while a trial has changed its `memory.high` from `before`
-/// to `limit`.
+/// Kept in an extended attribute while a trial has changed `memory.high` from `before` to `limit`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TrialMark {
     pub before: Value,

@@ -1,7 +1,7 @@
 //! The text formats of cgroup files.
 
 use super::TrialMark;
-use crate::model::{MemoryUsage, Value};
+use crate::model::{CpuBandwidth, MemoryUsage, Value};
 
 pub fn number(text: &str) -> Result<u64, String> {
     text.trim().parse().map_err(|_| format!("{:?} is not a number", text.trim()))
@@ -18,10 +18,10 @@ pub fn cpu_quota(text: &str, period: u64) -> Result<Value, String> {
     let own_period = number(own_period)?;
     match value(quota)? {
         Value::Max => Ok(Value::Max),
-        Value::Number(quota) => {
-            let scaled = quota.checked_mul(period).and_then(|product| product.checked_div(own_period));
-            scaled.map(Value::Number).ok_or_else(malformed)
-        }
+        Value::Number(quota) => CpuBandwidth { quota, period: own_period }
+            .quota_per(period)
+            .map(Value::Number)
+            .ok_or_else(malformed),
     }
 }
 

@@ -14,8 +14,6 @@ const BURSTABLE: &str = "burstable";
 const BEST_EFFORT: &str = "besteffort";
 /// Holds the path of the state folder that knows the root's pods.
 const OWNER_ATTRIBUTE: &str = "user.resizelet.state-dir";
-/// Holds the same path on an adopted cgroup, so that its trial can be undone without the store.
-const ADOPTER_ATTRIBUTE: &str = "user.resizelet.adopted-by";
 /// Holds the name of a pod that has ended, on its cgroup, which stays because of the memory that it has left.
 pub(super) const LEFTOVER_ATTRIBUTE: &str = "user.resizelet.left-by";
 
@@ -208,41 +206,21 @@ pub(super) fn pod_cgroups(root: &Dir) -> Result<Vec<(Uid, Dir)>, Error> {
     Ok(dirs.into_iter().filter_map(|dir| Some((uid_of(&dir)?, dir))).collect())
 }
 
-/// This user's roots at or below `top`, each with its state folder. It changes nothing.
-pub fn roots_in(top: &Path) -> Vec<(Dir, PathBuf)> {
-    marked_in(top, OWNER_ATTRIBUTE)
-}
-
 /// The state folder of the daemon that has this root.
 pub fn state_dir_of_root(root: &Path) -> Option<PathBuf> {
     owner(&Dir::open(root).ok()?)
 }
 
-/// This user's adopted cgroups at or below `top`, each with its daemon's state folder.
-pub fn adopted_in(top: &Path) -> Vec<(Dir, PathBuf)> {
-    marked_in(top, ADOPTER_ATTRIBUTE)
-}
-
-fn marked_in(top: &Path, attribute: &str) -> Vec<(Dir, PathBuf)> {
+/// This user's roots at or below `top`, each with its state folder. It changes nothing.
+pub fn roots_in(top: &Path) -> Vec<(Dir, PathBuf)> {
     let mut found = Vec::new();
     if let Ok(top) = Dir::open(top) {
         top.visit_subtree(&mut |dir| {
-            let state_dir = mark(dir, attribute).filter(|_| dir.is_ours());
+            let state_dir = owner(dir).filter(|_| dir.is_ours());
             found.extend(state_dir.and_then(|state_dir| Some((Dir::open(dir.path()).ok()?, state_dir))));
         });
     }
     found
-}
-
-impl Dir {
-    /// Records which daemon has adopted this cgroup. `None` removes the mark.
-    pub fn mark_adopted(&self, state_dir: Option<&Path>) -> Result<(), Error> {
-        match state_dir {
-            _ if mark(self, ADOPTER_ATTRIBUTE).as_deref() == state_dir => Ok(()),
-            Some(state_dir) => self.set_attribute(ADOPTER_ATTRIBUTE, state_dir.as_os_str().as_bytes()),
-            None => self.remove_attribute(ADOPTER_ATTRIBUTE),
-        }
-    }
 }
 
 /// Locks a root against daemons. Returns `None` if a daemon is using it.

@@ -3,7 +3,7 @@
 //!
 //! The earlier `memory.swap.max` is kept in an extended attribute, so any later process can put it back.
 
-use super::{Dir, Error, optional, parse};
+use super::{Dir, Error, optional, parse, trial_marks};
 use crate::model::Value;
 
 const FILE: &str = "memory.swap.max";
@@ -18,18 +18,18 @@ pub fn suspend(dir: &Dir) -> Result<bool, Error> {
     if nix::sys::sysinfo::sysinfo().is_ok_and(|machine| machine.swap_total() == 0) {
         return Ok(false);
     }
-    dir.set_attribute(ATTRIBUTE, before.to_string().as_bytes())?;
+    trial_marks::write(dir, ATTRIBUTE, before.to_string().as_bytes())?;
     dir.write_text(FILE, &NO_SWAP.to_string())?;
     Ok(true)
 }
 
 /// A limit that someone else has written meanwhile is left alone.
 pub fn resume(dir: &Dir) -> Result<(), Error> {
-    let Some(before) = dir.attribute(ATTRIBUTE)? else { return Ok(()) };
+    let Some(before) = trial_marks::read(dir, ATTRIBUTE)? else { return Ok(()) };
     let before = parse::value(&String::from_utf8_lossy(&before))
         .map_err(|why| Error::Malformed { path: dir.path().join(ATTRIBUTE), why })?;
     if optional(dir.read_with(FILE, parse::value))? == Some(NO_SWAP) {
         dir.write_text(FILE, &before.to_string())?;
     }
-    dir.remove_attribute(ATTRIBUTE)
+    trial_marks::remove(dir, ATTRIBUTE)
 }

@@ -1,35 +1,40 @@
 //! Docker as the owner of containers, over its socket.
 
+mod api;
 mod exec;
+mod settings;
 #[cfg(test)]
 mod tests;
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use hyper::body::Bytes;
-use hyper::{Method, StatusCode};
+use hyper::Method;
 use procfs::process::Process;
 use serde::Deserialize;
-use serde_json::json;
 
 use super::adopted::{
-    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, Record, UNDER_SYSTEMD, is_simple_name, round_to_pages,
-    unix_http,
+    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, Original, OwnerContext, Record, UNDER_SYSTEMD,
+    is_simple_name,
 };
-use crate::host::cgroup::{Cgroup, Dir, Mount};
+use super::systemd::SocketActivation;
+use crate::host::cgroup::{self, Cgroup, Dir, Mount};
+use crate::host::runtime;
 use crate::model::{
-    Annotations, CPU_PERIOD_MICROS, File, FileValues, Invalid, OwnerExit, OwnerKind, OwnerOom, Resource,
-    ShareScale, Value, reject,
+    Annotations, Capabilities, File, Invalid, OwnerExit, OwnerKind, OwnerOom, PodSpec, Resource, ShareScale,
+    Value, reject,
 };
+use api::Api;
+use settings::{Engine, HostConfig, MIN_MEMORY};
 
 pub static KIND: AdoptedKind = AdoptedKind {
     owner: OwnerKind {
         prefix: "docker",
         noun: "Docker container",
-        capabilities: UNDER_SYSTEMD,
+        capabilities: Capabilities { protection_within_limit: true, ..UNDER_SYSTEMD },
         unsupported_limit,
     },
     stored_name: "Docker",
@@ -38,11 +43,19 @@ pub static KIND: AdoptedKind = AdoptedKind {
     flag_help: "A running Docker container",
     parse_name,
     check_annotations,
-    new_manager: |context| Arc::new(Docker::new(&context.docker_socket, Arc::clone(&context.mount))),
+    client_warning: || api::docker_host_warning(env::var_os(DOCKER_HOST).as_deref()),
+    new_manager,
 };
 
-const MIN_MEMORY_LIMIT: u64 = 6 << 20;
-const NANOCPUS_PER_QUOTA_MICROSECOND: u64 = 1_000_000_000 / CPU_PERIOD_MICROS;
+const DOCKER_HOST: &str = "DOCKER_HOST";
+
+fn new_manager(context: &OwnerContext) -> Arc<dyn Manager> {
+    let api = Api {
+        socket: api::choose_socket(context.docker_socket.as_deref(), env::var_os(DOCKER_HOST).as_deref()),
+        activation: runtime::systemd::is_running().then(SocketActivation::default),
+    };
+    Arc::new(Docker::new(api, Arc::clone(&context.mount)))
+}
 
 fn parse_name(name: &str) -> Result<String, Invalid> {
     if !is_simple_name(name, "-_.") || name.starts_with(['-', '_', '.']) {
@@ -64,15 +77,15 @@ fn unsupported_limit(resource: Resource, limit: Option<u64>, capacity: u64) -> O
         (Resource::Cpu, Some(limit)) if limit > capacity => {
             Some(format!("Docker takes no CPU limit above the machine's {}", resource.quantity(capacity)))
         }
-        (Resource::Memory, Some(limit)) if limit < MIN_MEMORY_LIMIT => {
-            Some(format!("Docker takes no memory limit under {}", resource.quantity(MIN_MEMORY_LIMIT)))
+        (Resource::Memory, Some(limit)) if limit < MIN_MEMORY => {
+            Some(format!("Docker takes no memory limit under {}", resource.quantity(MIN_MEMORY)))
         }
         _ => None,
     }
 }
 
 struct Docker {
-    socket: PathBuf,
+    api: Api,
     mount: Arc<Mount>,
     /// Docker takes CPU shares. Its runtime turns them into a weight by one of two formulas.
     has_linear_shares: AtomicBool,
@@ -84,6 +97,8 @@ struct Container {
     id: String,
     name: String,
     state: State,
+    #[serde(default)]
+    config: Config,
     host_config: HostConfig,
 }
 
@@ -96,90 +111,29 @@ struct State {
     oom_killed: bool,
 }
 
-/// Zero means "not set", and in an update it means "leave unchanged".
 #[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-struct HostConfig {
-    nano_cpus: u64,
-    cpu_quota: i64,
-    cpu_period: u64,
-    cpu_shares: u64,
-    memory: i64,
-    /// Memory and swap together.
-    memory_swap: i64,
-    memory_reservation: i64,
-    auto_remove: bool,
-}
-
-impl HostConfig {
-    fn period(&self) -> u64 {
-        if self.cpu_period == 0 { CPU_PERIOD_MICROS } else { self.cpu_period }
-    }
-
-    fn limits(&self, scale: ShareScale) -> FileValues {
-        let positive = |number: i64| u64::try_from(number).ok().filter(|&number| number > 0);
-        let by_quota =
-            positive(self.cpu_quota).map(|quota| quota.saturating_mul(CPU_PERIOD_MICROS) / self.period());
-        let quota =
-            (self.nano_cpus > 0).then_some(self.nano_cpus / NANOCPUS_PER_QUOTA_MICROSECOND).or(by_quota);
-        let mut limits = FileValues::default();
-        for (file, value) in [
-            (File::CpuMax, quota.map(Value::Number)),
-            (File::CpuWeight, (self.cpu_shares > 0).then(|| Value::Number(scale.weight(self.cpu_shares)))),
-            (File::MemoryMax, positive(self.memory).map(round_to_pages)),
-            (File::MemoryLow, positive(self.memory_reservation).map(round_to_pages)),
-        ] {
-            limits[file] = value.unwrap_or(limits[file]);
-        }
-        limits
-    }
-
-    /// The body of an update request. Docker has no setting for the other files, so they are left out.
-    fn update(&self, limits: &[(File, Value)], scale: ShareScale) -> serde_json::Value {
-        let mut update = json!({});
-        for &(file, value) in limits {
-            match (file, value.number()) {
-                // A container keeps the way of limiting CPU that it has: Docker refuses the other.
-                (File::CpuMax, Some(quota)) if self.nano_cpus > 0 => {
-                    update["NanoCpus"] = (quota * NANOCPUS_PER_QUOTA_MICROSECOND).into()
-                }
-                (File::CpuMax, Some(quota)) => {
-                    update["CpuQuota"] = quota.into();
-                    // A period can never be unset, and with one Docker refuses `--cpus`.
-                    if self.period() != CPU_PERIOD_MICROS {
-                        update["CpuPeriod"] = CPU_PERIOD_MICROS.into();
-                    }
-                }
-                (File::CpuMax, None) => update["CpuQuota"] = (-1).into(),
-                (File::CpuWeight, Some(weight)) => update["CpuShares"] = scale.shares(weight).into(),
-                (File::MemoryMax, bytes) => {
-                    // Docker cannot unset a limit, but the kernel treats `i64::MAX` as no limit.
-                    let memory = bytes.and_then(|bytes| i64::try_from(bytes).ok()).unwrap_or(i64::MAX);
-                    let swap =
-                        (self.memory > 0 && self.memory_swap > 0).then(|| self.memory_swap - self.memory);
-                    let total = swap.and_then(|swap| memory.checked_add(swap.max(0))).unwrap_or(-1);
-                    update["Memory"] = memory.into();
-                    update["MemorySwap"] = total.into();
-                }
-                _ => {}
-            }
-        }
-        update
-    }
+#[serde(rename_all = "PascalCase")]
+struct Config {
+    /// In seconds. A negative number means that the container is never killed.
+    stop_timeout: Option<i64>,
 }
 
 impl Docker {
-    fn new(socket: &Path, mount: Arc<Mount>) -> Self {
-        Self { socket: socket.to_owned(), mount, has_linear_shares: AtomicBool::new(false) }
+    fn new(api: Api, mount: Arc<Mount>) -> Self {
+        Self { api, mount, has_linear_shares: AtomicBool::new(false) }
     }
 
     fn inspect_any(&self, name: &str) -> Result<Option<Container>, String> {
         let path = format!("/containers/{name}/json");
-        let Some(body) = self.request(Method::GET, &path, String::new(), OWNER_TIMEOUT)? else {
+        let Some(response) = self.api.request(Method::GET, &path, String::new(), OWNER_TIMEOUT)? else {
             return Ok(None);
         };
-        let found: Container = serde_json::from_slice(&body)
+        let mut found: Container = serde_json::from_slice(&response.body)
             .map_err(|why| format!("cannot make sense of Docker's answer: {why}"))?;
+        if response.headers.contains_key("libpod-api-version") {
+            let machine_cpus = cgroup::online_cpus().map_err(|why| why.to_string())?;
+            found.host_config.engine = Engine::Podman { machine_cpus };
+        }
         Ok(Some(Container { name: found.name.trim_start_matches('/').to_owned(), ..found }))
     }
 
@@ -218,46 +172,16 @@ impl Docker {
         &self,
         container: &Container,
         limits: &[(File, Value)],
-        scale: ShareScale,
+        original: &Original,
     ) -> Result<(), String> {
-        let update = container.host_config.update(limits, scale);
-        if update == json!({}) {
+        let Some(update) = container.host_config.update(limits, original, self.scale()) else {
             return Ok(());
-        }
+        };
         self.post(&format!("/containers/{}/update", container.id), update.to_string(), OWNER_TIMEOUT)
     }
 
     fn post(&self, path: &str, json: String, timeout: Duration) -> Result<(), String> {
-        self.request(Method::POST, path, json, timeout).map(drop)
-    }
-
-    /// Returns the body of the response, or `None` for "not found".
-    fn request(
-        &self,
-        method: Method,
-        path: &str,
-        json: String,
-        timeout: Duration,
-    ) -> Result<Option<Bytes>, String> {
-        let socket = self.socket.display();
-        let response =
-            unix_http::send(&self.socket, method, path, json, timeout).map_err(|error| match error {
-                unix_http::Error::Unreachable(cause) => format!("cannot reach Docker on {socket}: {cause}"),
-                unix_http::Error::TimedOut => format!("Docker gave no answer within {} s", timeout.as_secs()),
-                unix_http::Error::Http(cause) => {
-                    format!("what listens on {socket} does not answer as Docker does: {cause}")
-                }
-            })?;
-        match response.status {
-            // Docker answers "not modified" if the container has stopped or started already.
-            status if status.is_success() || status == StatusCode::NOT_MODIFIED => Ok(Some(response.body)),
-            StatusCode::NOT_FOUND => Ok(None),
-            status => {
-                let error: serde_json::Value = serde_json::from_slice(&response.body).unwrap_or_default();
-                let message = error["message"].as_str().unwrap_or("it gives no reason");
-                Err(format!("Docker refuses ({}): {message}", status.as_u16()))
-            }
-        }
+        self.api.request(Method::POST, path, json, timeout).map(drop)
     }
 }
 
@@ -271,6 +195,7 @@ impl Manager for Docker {
         Ok(Some(Record {
             cgroup: self.cgroup_of(&container)?,
             limits: container.host_config.limits(self.scale()),
+            settings: container.host_config.settings(),
             unrestartable: container
                 .host_config
                 .auto_remove
@@ -280,10 +205,10 @@ impl Manager for Docker {
         }))
     }
 
-    fn set_limits(&self, name: &str, limits: &[(File, Value)]) -> Result<(), String> {
+    fn set_limits(&self, name: &str, limits: &[(File, Value)], original: &Original) -> Result<(), String> {
         let container = self.existing(name)?;
         let scale = self.scale();
-        self.update(&container, limits, scale)?;
+        self.update(&container, limits, original)?;
         // If the shares became another weight than was meant, the runtime converts them on the other scale.
         if let Some(&(_, wanted)) = limits.iter().find(|(file, _)| *file == File::CpuWeight)
             && let Some(path) = self.cgroup_of(&container)?
@@ -291,7 +216,16 @@ impl Manager for Docker {
             && found != wanted
         {
             self.has_linear_shares.store(scale != ShareScale::Linear, Ordering::Relaxed);
-            self.update(&container, limits, self.scale())?;
+            self.update(&container, limits, original)?;
+        }
+        // Podman has been given a quota of all CPUs in place of none.
+        if limits.contains(&(File::CpuMax, Value::Max))
+            && container.host_config.engine != Engine::Docker
+            && let Some(path) = self.cgroup_of(&container)?
+        {
+            Dir::open(&path)
+                .and_then(|dir| dir.write(File::CpuMax, Value::Max))
+                .map_err(|why| why.to_string())?;
         }
         Ok(())
     }
@@ -313,9 +247,18 @@ impl Manager for Docker {
         self.post(&path, String::new(), 6 * OWNER_TIMEOUT)
     }
 
+    /// The container's own stop timeout counts, unless its pod asks for more than both that and the default.
     fn stop(&self, name: &str, grace: Duration) -> Result<(), String> {
-        let Some(Container { id, .. }) = self.inspect(name)? else { return Ok(()) };
-        let path = format!("/containers/{id}/stop?t={}", grace.as_secs());
-        self.post(&path, String::new(), grace + 3 * OWNER_TIMEOUT)
+        let Some(Container { id, config, .. }) = self.inspect(name)? else { return Ok(()) };
+        let grace = grace.as_secs();
+        let is_default = grace <= PodSpec::DEFAULT_GRACE_SECONDS.into();
+        let (query, seconds) = match config.stop_timeout.map(u64::try_from) {
+            Some(Ok(own)) if is_default || own >= grace => (String::new(), own),
+            // Docker goes on waiting for a container that it may not kill, and the stop is tried again.
+            Some(Err(_)) => (String::new(), grace),
+            Some(Ok(_)) | None => (format!("?t={grace}"), grace),
+        };
+        let timeout = Duration::from_secs(seconds.min(u32::MAX.into())) + 3 * OWNER_TIMEOUT;
+        self.post(&format!("/containers/{id}/stop{query}"), String::new(), timeout)
     }
 }

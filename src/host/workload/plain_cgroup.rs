@@ -4,10 +4,13 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::adopted::{AdoptedKind, Manager, Record};
-use crate::host::cgroup::{Dir, optional};
+use super::adopted::{AdoptedKind, Manager, Original, Record};
+use crate::host::cgroup::{self, Cgroup, CpuSettings, Dir, optional};
 use crate::host::runtime;
-use crate::model::{Capabilities, File, FileValues, Invalid, OwnerKind, Value, reject};
+use crate::model::{
+    CPU_PERIOD_MICROS, Capabilities, CpuBandwidth, File, FileValues, Invalid, OwnerKind, OwnerSettings,
+    Value, reject,
+};
 
 pub static KIND: AdoptedKind = AdoptedKind {
     owner: OwnerKind {
@@ -22,6 +25,7 @@ pub static KIND: AdoptedKind = AdoptedKind {
     flag_help: "A cgroup, by its full path",
     parse_name,
     check_annotations: |_| Ok(()),
+    client_warning: || None,
     new_manager: |_| Arc::new(PlainCgroup),
 };
 
@@ -33,14 +37,39 @@ fn parse_name(path: &str) -> Result<String, Invalid> {
     Ok(Path::new(path).components().collect::<PathBuf>().display().to_string())
 }
 
+fn as_settings(cpu: CpuSettings) -> OwnerSettings {
+    let numbers = [("quota", cpu.quota.number()), ("period", Some(cpu.period)), ("burst", Some(cpu.burst))];
+    numbers.into_iter().filter_map(|(name, number)| Some((name.to_owned(), number?))).collect()
+}
+
+/// The period and the burst stay as they are, as far as the kernel allows, and come back once it does.
+fn with_limit(present: CpuSettings, limit: Value, original: &Original) -> CpuSettings {
+    let first = |name| original.settings.get(name).copied();
+    let period = present.quota.number().map_or(present.period, |quota| {
+        CpuBandwidth { quota, period: present.period }.chosen_period(first("period"))
+    });
+    let is_cut_to_quota = present.quota == Value::Number(present.burst);
+    let burst = first("burst").filter(|_| is_cut_to_quota).unwrap_or(0).max(present.burst);
+    let Value::Number(number) = limit else { return CpuSettings { quota: limit, period, burst } };
+    let CpuBandwidth { quota, period } = original
+        .setting("quota", File::CpuMax, limit)
+        .map(|quota| CpuBandwidth { quota, period })
+        .filter(|first| first.quota_per(CPU_PERIOD_MICROS) == Some(number))
+        .unwrap_or(CpuBandwidth::expressing(number, period));
+    CpuSettings { quota: Value::Number(quota), period, burst: burst.min(quota) }
+}
+
 struct PlainCgroup;
 
 impl Manager for PlainCgroup {
     fn look_up(&self, path: &str) -> Result<Option<Record>, String> {
+        // The caller reports a cgroup that is missing or lacks a controller.
+        let cpu = Dir::open(Path::new(path)).and_then(|dir| dir.cpu_settings());
         Ok(Some(Record {
             name: path.to_owned(),
             cgroup: Some(path.into()),
             limits: FileValues::default(),
+            settings: cpu.map(as_settings).unwrap_or_default(),
             unrestartable: Some("has no owner that could start it again"),
             parts: Vec::new(),
         }))
@@ -66,7 +95,21 @@ impl Manager for PlainCgroup {
         false
     }
 
-    fn set_limits(&self, path: &str, _: &[(File, Value)]) -> Result<(), String> {
+    fn write_directly(
+        &self,
+        dir: &Dir,
+        file: File,
+        value: Value,
+        original: &Original,
+    ) -> Result<(), cgroup::Error> {
+        if file == File::CpuMax {
+            dir.set_cpu_settings(with_limit(dir.cpu_settings()?, value, original))
+        } else {
+            dir.write(file, value)
+        }
+    }
+
+    fn set_limits(&self, path: &str, _: &[(File, Value)], _: &Original) -> Result<(), String> {
         Err(format!("the cgroup {path} has no owner that could record its limits"))
     }
 

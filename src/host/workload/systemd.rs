@@ -1,28 +1,26 @@
 //! systemd as the owner of units, over D-Bus. Limits are runtime properties, which last until a reboot.
 
+mod activation;
+mod bus;
+mod dependents;
 mod drop_in;
+mod settings;
 
-use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use async_io::Timer;
-use futures_lite::FutureExt;
-use nix::unistd::{User, geteuid};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use zbus::Connection;
-use zbus::zvariant::{self, DynamicType, OwnedObjectPath, OwnedValue, Type};
+use nix::unistd::User;
+use zbus::zvariant;
 
-use super::adopted::{
-    AdoptedKind, Manager, OWNER_TIMEOUT, Record, UNDER_SYSTEMD, is_simple_name, round_to_pages,
-};
+use super::adopted::{AdoptedKind, Manager, Original, Record, UNDER_SYSTEMD, is_simple_name};
 use crate::host::cgroup::{Dir, Mount};
-use crate::model::{
-    CPU_PERIOD_MICROS, File, FileValues, Invalid, OwnerExit, OwnerKind, OwnerOom, Value, reject,
-};
+use crate::model::{File, Invalid, OwnerExit, OwnerKind, OwnerOom, Value, reject};
+use bus::{Bus, Properties};
 use drop_in::DropIn;
+use settings::UnitSettings;
+
+pub use activation::SocketActivation;
 
 pub static KIND: AdoptedKind = AdoptedKind {
     owner: OwnerKind {
@@ -37,15 +35,12 @@ pub static KIND: AdoptedKind = AdoptedKind {
     flag_help: "A running systemd service, scope or slice",
     parse_name,
     check_annotations: |_| Ok(()),
-    new_manager: |context| Arc::new(Systemd::new(Arc::clone(&context.mount))),
+    client_warning: || None,
+    new_manager: |context| Arc::new(Systemd { mount: Arc::clone(&context.mount), bus: Bus::default() }),
 };
 
 /// The types of unit that have a cgroup.
 const UNIT_TYPES: [&str; 6] = ["service", "scope", "slice", "socket", "mount", "swap"];
-const PERIODS_PER_SECOND: u64 = 1_000_000 / CPU_PERIOD_MICROS;
-const JOB_POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// systemd uses this for both "infinity" and "not set".
-const NONE: u64 = u64::MAX;
 
 /// A name without a type is that of a service, as for `systemctl`.
 fn parse_name(name: &str) -> Result<String, Invalid> {
@@ -58,18 +53,7 @@ fn parse_name(name: &str) -> Result<String, Invalid> {
 
 struct Systemd {
     mount: Arc<Mount>,
-    connection: Mutex<Option<Connection>>,
-}
-
-fn property(file: File) -> &'static str {
-    match file {
-        File::CpuMax => "CPUQuotaPerSecUSec",
-        File::CpuWeight => "CPUWeight",
-        File::MemoryMax => "MemoryMax",
-        File::MemoryHigh => "MemoryHigh",
-        File::MemoryMin => "MemoryMin",
-        File::MemoryLow => "MemoryLow",
-    }
+    bus: Bus,
 }
 
 fn drop_in_of(unit: &str) -> DropIn {
@@ -80,102 +64,28 @@ fn is_empty(cgroup: &Path) -> bool {
     Dir::open(cgroup).and_then(|dir| dir.is_populated()).is_ok_and(|populated| !populated)
 }
 
-struct Properties(HashMap<String, OwnedValue>);
-
-impl Properties {
-    fn get<T: TryFrom<OwnedValue>>(&self, name: &str) -> Option<T> {
-        self.0.get(name)?.try_clone().ok()?.try_into().ok()
-    }
-
-    fn text(&self, name: &str) -> String {
-        self.get(name).unwrap_or_default()
-    }
-}
-
-impl Systemd {
-    fn new(mount: Arc<Mount>) -> Self {
-        Self { mount, connection: Mutex::default() }
-    }
-
-    /// Returns `None` if there is no such unit.
-    fn properties(&self, unit: &str) -> Result<Option<Properties>, String> {
-        let path: OwnedObjectPath = self.call_manager("LoadUnit", &unit)?;
-        // An empty interface stands for all of them, whatever the kind of unit.
-        let properties = Properties(self.call(&path, "org.freedesktop.DBus.Properties", "GetAll", &"")?);
-        Ok((properties.text("LoadState") != "not-found").then_some(properties))
-    }
-
-    /// Returns the unit's state once the job is done, which systemd bounds by the unit's own timeouts.
-    fn run_job(&self, method: &str, unit: &str) -> Result<String, String> {
-        let _job: OwnedObjectPath = self.call_manager(method, &(unit, "replace"))?;
-        loop {
-            let Some(properties) = self.properties(unit)? else { return Ok("inactive".to_owned()) };
-            if properties.get::<(u32, OwnedObjectPath)>("Job").is_none_or(|(id, _)| id == 0) {
-                return Ok(properties.text("ActiveState"));
-            }
-            std::thread::sleep(JOB_POLL_INTERVAL);
-        }
-    }
-
-    fn call_manager<R: DeserializeOwned + Type>(
-        &self,
-        method: &str,
-        body: &(impl Serialize + DynamicType),
-    ) -> Result<R, String> {
-        self.call("/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", method, body)
-    }
-
-    fn call<R: DeserializeOwned + Type>(
-        &self,
-        path: &str,
-        interface: &str,
-        method: &str,
-        body: &(impl Serialize + DynamicType),
-    ) -> Result<R, String> {
-        let cached = || self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = cached().clone();
-        let call = async {
-            let connection = match known {
-                Some(connection) => connection,
-                None if geteuid().is_root() => Connection::system().await?,
-                None => Connection::session().await?,
-            };
-            *cached() = Some(connection.clone());
-            let reply =
-                connection.call_method(Some("org.freedesktop.systemd1"), path, Some(interface), method, body);
-            reply.await?.body().deserialize()
-        };
-        let timeout = async {
-            Timer::after(OWNER_TIMEOUT).await;
-            Err(zbus::Error::Failure(format!("it gave no answer within {} s", OWNER_TIMEOUT.as_secs())))
-        };
-        async_io::block_on(call.or(timeout)).map_err(|error| match error {
-            zbus::Error::MethodError(name, message, _) => {
-                format!("systemd refuses {method}: {}", message.unwrap_or(name.to_string()))
-            }
-            other => {
-                *cached() = None;
-                format!("cannot reach systemd over D-Bus: {other}")
-            }
-        })
+/// Why systemd would not stop the unit and start it again.
+fn unrestartable(unit: &Properties) -> Option<&'static str> {
+    let is_set = |property| unit.get(property) == Some(true);
+    if is_set("Transient") {
+        Some("is transient, so a stop would remove it")
+    } else if !unit.text("Id").ends_with(".service") {
+        Some("is not a service")
+    } else if is_set("RefuseManualStart") {
+        Some("has RefuseManualStart=yes")
+    } else if is_set("RefuseManualStop") {
+        Some("has RefuseManualStop=yes")
+    } else if unit.text("LoadState") != "loaded" {
+        Some("is masked, or has an error in its unit file")
+    } else {
+        None
     }
 }
 
 impl Manager for Systemd {
     fn look_up(&self, name: &str) -> Result<Option<Record>, String> {
-        let Some(unit) = self.properties(name)? else { return Ok(None) };
-        let mut limits = FileValues::default();
-        for file in File::ALL {
-            let number = unit
-                .get(property(file))
-                .ok_or_else(|| format!("systemd shows no {} for {name}", property(file)))?;
-            limits[file] = match (file, number) {
-                (File::CpuMax | File::CpuWeight, NONE) => limits[file],
-                (File::CpuMax, _) => Value::Number(number / PERIODS_PER_SECOND),
-                (File::CpuWeight, _) => Value::Number(number),
-                _ => round_to_pages(number),
-            };
-        }
+        let Some(unit) = self.bus.properties(name)? else { return Ok(None) };
+        let settings = UnitSettings::of(&unit)?;
         let cgroup = Some(unit.text("ControlGroup")).filter(|path| !path.is_empty());
         let cgroup = cgroup
             .map(|path| self.mount.path_of(path.as_ref()))
@@ -185,32 +95,26 @@ impl Manager for Systemd {
         let has_ended = ["inactive", "failed"].contains(&&*unit.text("ActiveState"));
         let cgroup = cgroup.filter(|path| !(has_ended && is_empty(path)));
         let is_active = unit.text("ActiveState") == "active";
-        let unrestartable = match unit.get("Transient") {
-            Some(true) => Some("is transient, so a stop would remove it"),
-            _ => (!name.ends_with(".service")).then_some("is not a service"),
-        };
         Ok(Some(Record {
             name: unit.text("Id"),
             cgroup,
-            limits,
-            unrestartable,
+            limits: settings.limits(),
+            settings: settings.settings(),
+            unrestartable: unrestartable(&unit),
             parts: unit.get("ConsistsOf").filter(|_| is_active).unwrap_or_default(),
         }))
     }
 
-    fn set_limits(&self, name: &str, limits: &[(File, Value)]) -> Result<(), String> {
-        let drop_ins: Vec<String> =
-            self.properties(name)?.and_then(|unit| unit.get("DropInPaths")).unwrap_or_default();
+    fn set_limits(&self, name: &str, limits: &[(File, Value)], original: &Original) -> Result<(), String> {
+        let unit = self.bus.properties(name)?.ok_or_else(|| format!("the unit {name} does not exist"))?;
+        let assignments = UnitSettings::of(&unit)?.assignments(limits, original);
+        let drop_ins: Vec<String> = unit.get("DropInPaths").unwrap_or_default();
         drop_in_of(name)
-            .set(limits, drop_ins.iter().any(|path| drop_in::may_override_limits(path.as_ref())))?;
-        let properties: Vec<(&str, zvariant::Value<'_>)> = (limits.iter())
-            .map(|&(file, value)| {
-                let scale = if file == File::CpuMax { PERIODS_PER_SECOND } else { 1 };
-                (property(file), value.number().map_or(NONE, |number| number * scale).into())
-            })
-            .collect();
+            .set(&assignments, drop_ins.iter().any(|path| drop_in::may_override_limits(path.as_ref())))?;
+        let properties: Vec<(&str, zvariant::Value<'_>)> =
+            assignments.into_iter().map(|(property, number)| (property, number.into())).collect();
         let is_runtime = true;
-        self.call_manager("SetUnitProperties", &(name, is_runtime, properties))
+        self.bus.call_manager("SetUnitProperties", &(name, is_runtime, properties))
     }
 
     fn note_memory_limit(&self, name: &str, memory_limit: Value) -> Result<(), String> {
@@ -218,7 +122,7 @@ impl Manager for Systemd {
     }
 
     fn configured_user(&self, name: &str) -> Result<Option<u32>, String> {
-        let Some(unit) = self.properties(name)? else { return Ok(None) };
+        let Some(unit) = self.bus.properties(name)? else { return Ok(None) };
         let user = unit.text("User");
         if user.is_empty() {
             return Ok(None);
@@ -231,7 +135,7 @@ impl Manager for Systemd {
     }
 
     fn last_exit(&self, name: &str) -> Result<Option<OwnerExit>, String> {
-        Ok(self.properties(name)?.map(|unit| {
+        Ok(self.bus.properties(name)?.map(|unit| {
             let status: i32 = unit.get("ExecMainStatus").unwrap_or(0);
             let code = match unit.get("ExecMainCode") {
                 Some(nix::libc::CLD_EXITED) => Some(status),
@@ -243,25 +147,50 @@ impl Manager for Systemd {
         }))
     }
 
-    fn release(&self, name: &str, first: &FileValues) -> Result<(), String> {
-        drop_in_of(name).remove_if_restored(first)
+    fn release(&self, name: &str, original: &Original) -> Result<(), String> {
+        // A release does not wait for a systemd that is away. What is left does nothing, and goes at a reboot.
+        if let Err(why) = dependents::forget(&self.bus, name) {
+            tracing::debug!(unit = name, why, "cannot look for what a restart has left");
+        }
+        drop_in_of(name).remove_if_restored(original)
+    }
+
+    /// The unit may have changed since its adoption, so it is checked again.
+    fn stop_for_restart(&self, name: &str, grace: Duration) -> Result<(), String> {
+        match self.bus.properties(name)?.as_ref().map(unrestartable) {
+            Some(None) => dependents::remember(&self.bus, name)?,
+            Some(Some(why)) => {
+                return Err(format!("the unit {name} is not stopped for a restart, since it {why}"));
+            }
+            None => {
+                return Err(format!(
+                    "the unit {name} is not stopped for a restart, since its unit file is gone"
+                ));
+            }
+        }
+        self.stop(name, grace)
+    }
+
+    /// A socket, a timer or a person may start the unit before resizelet does.
+    fn note_started(&self, name: &str) -> Result<(), String> {
+        dependents::start(&self.bus, name)
     }
 
     /// The unit's own `TimeoutStopSec` is its grace period.
     fn stop(&self, name: &str, _: Duration) -> Result<(), String> {
-        if self.properties(name)?.is_none() {
+        if self.bus.properties(name)?.is_none() {
             return Ok(());
         }
-        match &*self.run_job("StopUnit", name)? {
+        match &*self.bus.run_job("StopUnit", name)? {
             "inactive" | "failed" => Ok(()),
             state => Err(format!("the unit {name} was stopped, and is {state} again")),
         }
     }
 
     fn start(&self, name: &str) -> Result<(), String> {
-        match &*self.run_job("StartUnit", name)? {
+        match &*self.bus.run_job("StartUnit", name)? {
             "failed" => Err(format!("the unit {name} has failed to start; see: systemctl status {name}")),
-            _ => Ok(()),
+            _ => dependents::start(&self.bus, name),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Workloads that someone else runs. They stay in their own cgroups, and resizelet only sets their limits.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -34,6 +35,9 @@ pub struct Owner {
     pub name: String,
 }
 
+/// Settings in an owner's own names and units, such as `CpuShares`. Only that owner's client reads them.
+pub type OwnerSettings = BTreeMap<String, u64>;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Adoption {
     /// The name in it is the one that the owner itself uses, not an alias or an id.
@@ -44,8 +48,14 @@ pub struct Adoption {
     pub incarnation: Option<String>,
     /// The values of its cgroup files when it was adopted.
     pub first: FileValues,
-    /// The values of the files that resizelet does not manage.
+    /// The owner's settings that gave those values.
+    pub first_settings: OwnerSettings,
+    /// The owner's values of the files that resizelet does not manage.
     pub left_alone: FileValues,
+    /// The files that resizelet has never had to set. Whatever they hold is the owner's.
+    pub untouched: Vec<File>,
+    /// Nobody has named a CPU request. The pod's is a copy of its first limit, and sets no weight.
+    pub cpu_request_is_copied: bool,
     /// Why its owner could not start it again after a stop.
     pub unrestartable: Option<String>,
     /// Someone else has changed a limit since resizelet set it.
@@ -82,6 +92,33 @@ impl Adoption {
             cpu: self.first[File::CpuMax].number().map(|quota| quota.div_ceil(CPU_PERIOD_MICROS / 1000)),
             memory: self.first[File::MemoryMax].number(),
         }
+    }
+
+    pub fn is_untouched(&self, file: File) -> bool {
+        self.untouched.contains(&file)
+    }
+
+    /// Whether the owner has changed a limit that nobody has named, so that the pod's copy is out of date.
+    pub fn has_outdated_limit(&self) -> bool {
+        let mut limits = Resource::ALL.map(File::limit_of).into_iter();
+        limits.any(|file| self.is_untouched(file) && self.left_alone[file] != self.first[file])
+    }
+
+    /// What a restore makes of the `present` values: the files that resizelet has set get their first values.
+    pub fn restored(&self, present: &FileValues) -> FileValues {
+        let mut values = *present;
+        for file in File::ALL.into_iter().filter(|&file| !self.is_untouched(file)) {
+            values[file] = self.first[file];
+        }
+        if self.is_untouched(File::MemoryMax) { values } else { self.startable(values) }
+    }
+
+    /// Lowers what must follow the memory limit, for the owner to start the workload with `values`.
+    pub fn startable(&self, mut values: FileValues) -> FileValues {
+        if self.owner.kind.capabilities.protection_within_limit {
+            values[File::MemoryLow] = values[File::MemoryLow].min(values[File::MemoryMax]);
+        }
+        values
     }
 
     pub fn overlaps(&self, path: &Path) -> bool {

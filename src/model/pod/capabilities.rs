@@ -1,6 +1,6 @@
 //! What a kind of workload can do. The node decides by these, and never by the kind itself.
 //!
-//! The simulator checks the flags only in the two combinations below. A kind with another needs tests of its own.
+//! The simulator checks the flags only in the two combinations below, and in Docker's. A kind with another needs tests of its own.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capabilities {
@@ -14,6 +14,8 @@ pub struct Capabilities {
     pub outlives_pod: bool,
     /// A CPU quota is rounded up to a multiple of this many microseconds.
     pub cpu_quota_step_micros: u64,
+    /// Its owner refuses to start it while its `memory.low` is above its memory limit.
+    pub protection_within_limit: bool,
 }
 
 impl Capabilities {
@@ -23,6 +25,7 @@ impl Capabilities {
         stop_removes_cgroup: false,
         outlives_pod: false,
         cpu_quota_step_micros: 1,
+        protection_within_limit: false,
     };
 
     pub const ADOPTED: Self = Self {
@@ -31,5 +34,6 @@ impl Capabilities {
         stop_removes_cgroup: true,
         outlives_pod: true,
         cpu_quota_step_micros: 1,
+        protection_within_limit: false,
     };
 }

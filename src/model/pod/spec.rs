@@ -73,7 +73,7 @@ impl Default for PodSpec {
             overhead: Amounts::default(),
             priority: 0,
             restart_policy: RestartPolicy::Always,
-            termination_grace_seconds: 30,
+            termination_grace_seconds: Self::DEFAULT_GRACE_SECONDS,
             host_process: false,
             priority_class: None,
             preemption_policy: PreemptionPolicy::default(),
@@ -126,6 +126,8 @@ pub enum ResizePolicy {
 }
 
 impl PodSpec {
+    pub const DEFAULT_GRACE_SECONDS: u32 = 30;
+
     /// Returns whether resizelet starts a process for the container. If not, the container is an empty
     /// cgroup.
     pub fn runs_process(&self, index: usize) -> bool {

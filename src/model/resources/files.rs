@@ -9,7 +9,7 @@ use crate::model::{MemoryUsage, PerLevel, PerResource, Resource};
 
 pub const CPU_PERIOD_MICROS: u64 = 100_000;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum File {
     /// The value is the microseconds of CPU time in each [`CPU_PERIOD_MICROS`].
     CpuMax,
@@ -39,6 +39,13 @@ impl File {
         match self {
             Self::CpuMax | Self::CpuWeight => Resource::Cpu,
             _ => Resource::Memory,
+        }
+    }
+
+    pub const fn limit_of(resource: Resource) -> Self {
+        match resource {
+            Resource::Cpu => Self::CpuMax,
+            Resource::Memory => Self::MemoryMax,
         }
     }
 

@@ -1,5 +1,6 @@
 //! Requests and limits. CPU is in millicores and memory in bytes throughout.
 
+pub mod bandwidth;
 pub mod change;
 mod defaults;
 pub mod effective;

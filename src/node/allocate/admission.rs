@@ -5,6 +5,7 @@ use crate::model::{
     AdmissionFailure, EventReason, Hold, InProgress, Level, Obstacle, Pending, Pod, Resource, Uid,
 };
 use crate::node::now::Now;
+use crate::node::owner_settings::claim_files;
 use crate::node::state::{Hint, Save, State};
 
 /// What came of an attempt to admit a pod's desired size.
@@ -76,8 +77,9 @@ pub fn begin_actuation(state: &mut State, before: &Pod, now: Now) {
         let obstacle = hold_stays.then(|| Obstacle::Held(before.holds().to_vec()));
         pod.status.in_progress =
             Some(InProgress { obstacle, ..InProgress::new(pod.intent.generation, now.wall) });
+        claim_files(pod);
         if let Some(adoption) = &mut pod.status.adoption {
-            adoption.drifted = false;
+            adoption.drifted = adoption.has_outdated_limit();
         }
     });
     state.schedule().hint(before.uid, Hint::ResetBackOff);

@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use crate::model::{
-    AdmissionFailure, Adoption, Deletion, EventReason, Invalid, NodePolicy, Pod, Sizing, Uid, reject,
+    AdmissionFailure, Adoption, Change, Deletion, EventReason, File, Invalid, NodePolicy, Pod, Resource,
+    Sizing, SizingChange, Uid, reject,
 };
 use crate::node::now::Now;
-use crate::node::state::State;
+use crate::node::owner_settings::claim_files;
+use crate::node::state::{Save, State};
 
 /// Checks that the pod `own` may manage the cgroup at `path`. Two pods on one cgroup, or one inside
 /// the other, would undo each other's writes and be charged twice for the same room.
@@ -51,6 +53,29 @@ pub fn check_owner_supports_return(
     match owner.unsupported_change(&temporary.containers[0], &back.containers[0], policy.capacity.cpu) {
         Some(why) => reject!("{}: it could not come back: {why}", pod.key),
         None => Ok(()),
+    }
+}
+
+/// Takes from the owner each limit that a request names with the value that the pod has already. A new value
+/// takes the limit once it is allocated.
+pub fn claim_named_limits(state: &mut State, before: &Pod, change: &SizingChange) {
+    let (Some(adoption), Some((_, change))) = (&before.status.adoption, change.containers.first()) else {
+        return;
+    };
+    for resource in Resource::ALL {
+        let (named, first) = (change.limits[resource], adoption.first_limits()[resource]);
+        let file = File::limit_of(resource);
+        if named != Change::Keep && named.applied_to(first) == first && adoption.is_untouched(file) {
+            state.edit(before.uid, Save::Now, |pod| {
+                if let Some(adoption) = &mut pod.status.adoption {
+                    adoption.untouched.retain(|&other| other != file);
+                    if pod.status.in_progress.is_some() {
+                        adoption.drifted = adoption.has_outdated_limit();
+                    }
+                }
+                claim_files(pod);
+            });
+        }
     }
 }
 

@@ -3,8 +3,9 @@
 
 use super::work::Work;
 use crate::model::{CPU_PERIOD_MICROS, File, Level, NodePolicy, Pod, PodValues, Resource, Sizing, Uid};
+use crate::node::owner_settings::manages;
 use crate::node::state::{Hint, Save, State};
-use crate::node::values::{manages, pod_values};
+use crate::node::values::stated_values;
 
 /// Keeps the pod's `observed` size up to date with the latest reading of its files.
 pub fn follow_files(state: &mut State, work: &Work, uid: Uid) {
@@ -20,9 +21,12 @@ pub fn follow_files(state: &mut State, work: &Work, uid: Uid) {
 /// found yet.
 pub fn note_reading_for_request(state: &mut State, pod: &Pod, found: &PodValues) {
     let allocated = &pod.admission.allocated;
-    let target = pod_values(state.policy(), pod, allocated);
-    let is_edited =
-        |file| manages(pod, allocated, file) && found.containers[0][file] != target.containers[0][file];
+    let target = stated_values(state.policy(), pod, allocated);
+    let is_limit = |file: File| file == File::limit_of(file.resource());
+    let is_edited = |file| {
+        (is_limit(file) || manages(pod, allocated, file))
+            && found.containers[0][file] != target.containers[0][file]
+    };
     if !File::ALL.into_iter().any(is_edited) {
         return;
     }
@@ -39,11 +43,11 @@ pub fn note_reading_for_request(state: &mut State, pod: &Pod, found: &PodValues)
 /// A request is in no file, so it is only kept from exceeding its limit.
 fn observed_size(policy: &NodePolicy, pod: &Pod, found: &PodValues) -> Option<Box<Sizing>> {
     let actuated = &pod.status.actuated;
-    let written = pod_values(policy, pod, actuated);
+    let written = stated_values(policy, pod, actuated);
     if *found == written {
         return None;
     }
-    let allocated = pod_values(policy, pod, &pod.admission.allocated);
+    let allocated = stated_values(policy, pod, &pod.admission.allocated);
     let mut observed = actuated.clone();
     for level in actuated.levels() {
         for (file, scale) in [(File::CpuMax, CPU_PERIOD_MICROS / 1000), (File::MemoryMax, 1)] {

@@ -12,8 +12,9 @@ use crate::model::{ContainerState, EventReason, File, Obstacle, Owner, Pod, PodV
 use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::adoption::{check_no_overlap, release};
 use crate::node::now::Now;
+use crate::node::owner_settings::{claim_files, manages};
 use crate::node::state::{Save, State};
-use crate::node::values::{manages, pod_values};
+use crate::node::values::{pod_values, stated_values};
 
 /// Owners send no notifications, so the workload is polled.
 const POLL_WHILE_RUNNING: Duration = Duration::from_secs(2);
@@ -97,16 +98,22 @@ fn note_start(state: &mut State, pod: &Pod, owner: &Owner, path: PathBuf, incarn
     });
 }
 
-/// Keeps `left_alone` up to date for the files that resizelet does not manage. During a resize such
-/// a file may still hold resizelet's own value, so then only an edit counts.
+/// Keeps `left_alone` up to date for the files that resizelet does not manage. During a resize, a file that
+/// resizelet has set before may still hold that value, so then only an edit counts.
 fn remember_owners_values(state: &mut State, uid: Uid, reading: &Reading) {
-    let found = reading.found.containers[0];
+    let (found, policy) = (reading.found.containers[0], *state.policy());
     state.edit(uid, Save::Later, |pod| {
+        claim_files(pod);
+        let [target, earlier] = [&pod.admission.allocated, &pod.status.actuated]
+            .map(|sizing| pod_values(&policy, pod, sizing).containers[0]);
         for file in File::ALL {
             let is_edited = reading.known.is_some_and(|known| known.containers[0][file] != found[file]);
-            if !manages(pod, &pod.admission.allocated, file)
-                && (reading.is_new_incarnation || is_edited || pod.status.in_progress.is_none())
-                && let Some(adoption) = &mut pod.status.adoption
+            let is_new = if reading.is_new_incarnation { found[file] != earlier[file] } else { is_edited };
+            let is_owners = !manages(pod, &pod.admission.allocated, file)
+                && found[file] != target[file]
+                && (is_new || pod.status.in_progress.is_none());
+            if let Some(adoption) = &mut pod.status.adoption
+                && (is_owners || adoption.is_untouched(file))
             {
                 adoption.left_alone[file] = found[file];
             }
@@ -119,25 +126,30 @@ fn remember_owners_values(state: &mut State, uid: Uid, reading: &Reading) {
 fn check_managed_values(state: &mut State, uid: Uid, reading: &Reading, now: Now) {
     let Some(pod) = state.pod(uid).filter(|pod| pod.status.in_progress.is_none()) else { return };
     let (found, target) = (reading.found, pod_values(state.policy(), &pod, &pod.admission.allocated));
-    let wrong: Vec<File> = File::ALL
-        .into_iter()
-        .filter(|&file| found.containers[0][file] != target.containers[0][file])
-        .collect();
-    if wrong.is_empty() {
-        return set_drifted(state, uid, false);
-    } else if reading.is_new_incarnation {
+    let differing = |target: &PodValues| -> Vec<File> {
+        File::ALL
+            .into_iter()
+            .filter(|&file| found.containers[0][file] != target.containers[0][file])
+            .collect()
+    };
+    let to_write = differing(&target);
+    // A file that is not managed differs only if it has yet to follow a limit.
+    let is_edited = to_write.iter().any(|&file| manages(&pod, &pod.admission.allocated, file));
+    if !to_write.is_empty() && (reading.is_new_incarnation || !is_edited) {
         return begin_actuation(state, &pod, now);
     }
-    let is_reported = match reading.known {
-        Some(known) => differences(&pod, known, found, &wrong).is_empty(),
-        None => pod.has_drifted(),
-    };
+    let target = stated_values(state.policy(), &pod, &pod.admission.allocated);
+    let wrong = differing(&target);
+    if wrong.is_empty() {
+        return set_drifted(state, uid, false);
+    }
+    let is_reported = pod.has_drifted()
+        && reading.known.is_none_or(|known| differences(&pod, known, found, &wrong).is_empty());
     if !is_reported {
         set_drifted(state, uid, true);
         let edits = differences(&pod, &target, found, &wrong).join(", ");
-        let message = format!(
-            "someone else has changed its limits, which stay so until its next resize or restart: {edits}"
-        );
+        let until = if is_edited { "its next resize or restart" } else { "a resize names them" };
+        let message = format!("someone else has changed its limits, which stay so until {until}: {edits}");
         state.record(&pod, EventReason::CgroupDrift, message, now);
     }
 }

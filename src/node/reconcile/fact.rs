@@ -27,7 +27,7 @@ pub enum Fact {
 pub enum PodFact {
     Prepared(Result<PodValues, String>),
     /// This takes the place of `Prepared` for a workload with an owner.
-    Observed(Observation),
+    Observed(Box<Observation>),
     StartedByOwner(Result<(), String>),
     Progressed(PlanProgress),
     Applied(PlanReport),

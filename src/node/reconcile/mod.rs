@@ -185,7 +185,7 @@ fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact,
     }
     match fact {
         PodFact::Prepared(values) => progress::handle_prepared(state, work, pod, values, now),
-        PodFact::Observed(observation) => adopted::handle_observed(state, work, pod, observation, now),
+        PodFact::Observed(observation) => adopted::handle_observed(state, work, pod, *observation, now),
         PodFact::Edited => work.files.handle_edited(state, pod.uid, now),
         PodFact::Progressed(progress) => progress::handle_progressed(state, work, pod, progress, now),
         PodFact::Applied(report) => progress::handle_applied(state, work, pod.uid, report, now),

@@ -7,8 +7,9 @@ use super::task::Task;
 use super::work::Work;
 use crate::model::{EventReason, File, Level, NodePolicy, Pod, Resource, Sizing};
 use crate::node::now::Now;
+use crate::node::owner_settings::manages;
 use crate::node::state::{Save, State};
-use crate::node::values::{manages, pod_values};
+use crate::node::values::pod_values;
 
 /// The size that an ending pod must get back, if its overrides are dropped now.
 pub fn due_to(pod: &Pod) -> Option<Sizing> {
@@ -43,7 +44,9 @@ fn writes(policy: &NodePolicy, pod: &Pod, own: &Sizing) -> Vec<Write> {
             return file == File::CpuMax;
         }
         level != Level::Pod
-            && [own, &pod.status.actuated].into_iter().any(|sizing| manages(pod, sizing, file))
+            && [own, &pod.admission.allocated, &pod.status.actuated]
+                .into_iter()
+                .any(|sizing| manages(pod, sizing, file))
             && (file.resource() == Resource::Cpu || from[level][file] < to[level][file])
     };
     let mut writes = Vec::new();

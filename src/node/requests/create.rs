@@ -1,13 +1,14 @@
 //! Creating a pod, or adopting a workload that runs already.
 
 use crate::model::{
-    Adoption, Amounts, Annotations, ContainerState, Creation, Credentials, Deletion, EventReason, InProgress,
-    PerResource, Pod, PodDefinition, Precedence, Resources, Uid,
+    Adoption, Amounts, Annotations, ContainerState, Creation, Credentials, Deletion, EventReason, File,
+    InProgress, PerResource, Pod, PodDefinition, Precedence, Resource, Resources, Uid,
 };
 use crate::node::Node;
 use crate::node::allocate::adoption::{check_no_overlap, check_owner_supports_desired};
 use crate::node::allocate::{fit, namespace_rules};
 use crate::node::now::Now;
+use crate::node::owner_settings::claim_files;
 use crate::node::refusal::Refusal;
 use crate::node::state::State;
 
@@ -28,9 +29,10 @@ impl Node {
         options: CreateOptions,
         now: Now,
     ) -> Result<Uid, Refusal> {
-        let CreateOptions { uid, creator, request_id, adoption } = options;
+        let CreateOptions { uid, creator, request_id, mut adoption } = options;
         let state = &mut self.state;
-        if let Some(adoption) = &adoption {
+        if let Some(adoption) = &mut adoption {
+            note_named_values(adoption, &definition);
             definition.fill_in(&Resources { limits: adoption.first_limits(), ..Resources::default() });
         }
         let mut definition = namespace_rules::with_defaults(state, definition, None)?;
@@ -65,6 +67,15 @@ impl Node {
     }
 }
 
+/// `definition` must not have been filled in yet.
+fn note_named_values(adoption: &mut Adoption, definition: &PodDefinition) {
+    let Some(named) = definition.sizing.containers.first() else { return };
+    for resource in Resource::ALL.into_iter().filter(|&resource| named.limits[resource].is_some()) {
+        adoption.untouched.retain(|&file| file != File::limit_of(resource));
+    }
+    adoption.cpu_request_is_copied = named.requests.cpu.is_none() && named.limits.cpu.is_none();
+}
+
 /// An adopted workload runs with the limits that it has, so getting its allocation is a resize like any other.
 fn mark_as_running(pod: &mut Pod, adoption: Adoption, now: Now) {
     let (wanted, limits) = (pod.admission.allocated.containers[0], adoption.first_limits());
@@ -79,6 +90,7 @@ fn mark_as_running(pod: &mut Pod, adoption: Adoption, now: Now) {
     status.in_progress = Some(InProgress::new(pod.intent.generation, now.wall));
     status.started_at = Some(now.wall);
     status.adoption = Some(adoption);
+    claim_files(pod);
 }
 
 /// At `maxPods`, the pod that ended first is deleted before its retention is over.

@@ -8,7 +8,7 @@ use crate::model::{
     SizingChange, Timed, Uid, reject, validate_sizing,
 };
 use crate::node::Node;
-use crate::node::allocate::adoption::check_owner_supports_return;
+use crate::node::allocate::adoption::{check_owner_supports_return, claim_named_limits};
 use crate::node::allocate::namespace_rules;
 use crate::node::now::Now;
 use crate::node::overrides::loans::{self, CheckedLoan};
@@ -47,6 +47,7 @@ impl Node {
         let pod = self.state.find_changeable(key, options.request.expected)?;
         let sizing = change.applied_to(&pod.spec, pod.unparked_sizing()).map_err(|why| why.within(key))?;
         resize_to(&mut self.state, &pod, sizing, options, now)?;
+        claim_named_limits(&mut self.state, &pod, change);
         Ok(pod.uid)
     }
 

@@ -1,12 +1,13 @@
 //! Requests about adopted pods, and what their owner does meanwhile.
 
 use super::Chaos;
+use super::adoption_rules::unnamed_label;
 use crate::daemon::event_loop::Answer;
 use crate::model::fixtures::MI;
 use crate::model::{File, FileValues, Pod, PodDefinition, ResizePolicy, Resource, Value};
 use crate::node::Preconditions;
 use crate::sim::client::Call;
-use crate::sim::owner::{adopting, limits, unit_name};
+use crate::sim::owner::{adopting, adopting_container, limits, unit_name};
 
 /// In a run with adoption, pods of these names adopt the unit of the same name.
 const ADOPTED_NAMES: [&str; 2] = ["b", "e"];
@@ -27,12 +28,19 @@ impl Chaos {
 
     fn configured_limits(&mut self) -> FileValues {
         let mut values = self.pick(&[FileValues::default(), limits(1000, 600 * MI), limits(300, 200 * MI)]);
-        values[File::MemoryLow] = Value::Number(self.pick(&[0, 50 * MI]));
+        values[File::MemoryLow] = Value::Number(self.pick(&[0, 50 * MI, 150 * MI]));
+        values[File::CpuWeight] = Value::Number(self.pick(&[100, 500]));
         values
     }
 
     pub(super) fn adopting_definition(&mut self, name: &str) -> PodDefinition {
-        let mut pod = adopting(name, self.pick(&["500m 300Mi", "1 600Mi", "- -"]));
+        let size = self.pick(&["500m 300Mi", "1 600Mi", "- 120Mi", "500m -", "- -"]);
+        let mut pod = if self.random.bool() { adopting(name, size) } else { adopting_container(name, size) };
+        for resource in Resource::ALL {
+            if pod.sizing.containers[0].limit(resource).is_none() {
+                pod.labels.insert(unnamed_label(resource), "true".into());
+            }
+        }
         pod.spec.priority = self.random.i32(0..3);
         if let Some(resource) = self.pick(&[None, None, Some(Resource::Cpu), Some(Resource::Memory)]) {
             pod.spec.containers[0].resize_policy[resource] = ResizePolicy::RestartContainer;

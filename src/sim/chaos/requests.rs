@@ -96,6 +96,7 @@ impl Chaos {
             self.note(format_args!("with a window of {window:?}"));
             self.rules.note_window(pod.uid, window);
         }
+        self.rules.adoption.note_resize(pod, &change);
         // By the time the loop has the request, another pod may have the name.
         options.request.expected.uid = Some(pod.uid);
         let key = pod.key.clone();

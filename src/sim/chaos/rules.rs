@@ -62,6 +62,8 @@ impl Reached {
         "new incarnations",
         "edits by the owner that stay",
         "tighter limits that are named",
+        "reservations that follow a limit",
+        "resizes beside settings that nobody named",
         "releases",
         "releases with restored limits",
         "crashes in a restore",
@@ -141,7 +143,7 @@ impl Rules {
                 .map_err(|_| Broken(format!("allocated values: no pod has {write:?}")))?;
             self.check_value(sim, pod, write)?;
             self.check_decrease(sim, pod, write, began)?;
-            self.adoption.check_write(pod, write, &mut self.reached)?;
+            self.adoption.check_write(sim, pod, write, &mut self.reached)?;
             // Under the root, inotify reports the daemon's own writes too.
             if pod.status.adoption.is_none() {
                 sim.facts.push_back(Fact::Pod(pod.uid, PodFact::Edited));

@@ -17,6 +17,7 @@ mod memory;
 mod memory_qos;
 mod namespace_rules;
 mod own_size;
+mod owner_settings;
 mod parking;
 mod pod_level;
 mod preemption;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Manager;
+use super::manager::{Manager, Original};
 use crate::host::actuate::PodCgroups;
 use crate::host::cgroup::{Activity, Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional};
 use crate::model::{File, FileValues, MemoryPressure, MemoryUsage, Value};
@@ -11,6 +11,9 @@ use crate::model::{File, FileValues, MemoryPressure, MemoryUsage, Value};
 pub struct Managed {
     pub manager: Arc<dyn Manager>,
     pub name: String,
+    pub original: Original,
+    /// The files that resizelet has never had to set.
+    pub untouched: Vec<File>,
 }
 
 /// An adopted pod has only its container's cgroup. The pod level gets a placeholder that has no limits.
@@ -33,14 +36,15 @@ impl Running {
     }
 
     pub fn report_memory_limit(&self) -> Result<(), Error> {
-        let Managed { manager, name } = &self.managed;
+        let Managed { manager, name, .. } = &self.managed;
         manager.note_memory_limit(name, self.read(File::MemoryMax)?).map_err(Error::Owner)
     }
 
     /// Has the owner make `change`. An owner rewrites all its limits at any change, and an old, lower
     /// `memory.max` could kill. So it is also sent each limit in which its record differs from the kernel.
+    /// A limit that is still the owner's is sent only if it is one of memory, and the record's is lower.
     pub fn update_owner(&self, change: Option<(File, Value)>) -> Result<(), Error> {
-        let Managed { manager, name } = &self.managed;
+        let Managed { manager, name, original, untouched } = &self.managed;
         if !manager.records_limits() {
             return Ok(());
         }
@@ -55,11 +59,20 @@ impl Running {
                 Some(mark) if file == File::MemoryHigh => mark.before,
                 _ => self.read(file)?,
             };
-            if value != record.limits[file] && change.is_none_or(|(changed, _)| changed != file) {
+            let is_due = if untouched.contains(&file) {
+                file.caps_memory() && value > record.limits[file]
+            } else {
+                value != record.limits[file]
+            };
+            if is_due && change.is_none_or(|(changed, _)| changed != file) {
                 limits.push((file, value));
             }
         }
-        if limits.is_empty() { Ok(()) } else { manager.set_limits(name, &limits).map_err(Error::Owner) }
+        if limits.is_empty() {
+            Ok(())
+        } else {
+            manager.set_limits(name, &limits, original).map_err(Error::Owner)
+        }
     }
 }
 
@@ -76,7 +89,10 @@ impl Cgroup for Running {
     /// the owner may be slow. So do `memory.high`, `memory.min` and `memory.low`, because Docker has no
     /// setting for them and the end of a trial must not wait for an owner.
     fn write(&self, file: File, value: Value) -> Result<(), Error> {
-        if !self.managed.manager.records_limits() || (file.caps_memory() && value < self.read(file)?) {
+        let Managed { manager, original, .. } = &self.managed;
+        if !manager.records_limits() {
+            manager.write_directly(&self.dir, file, value, original)?;
+        } else if file.caps_memory() && value < self.read(file)? {
             self.dir.write(file, value)?;
         } else if matches!(file, File::MemoryHigh | File::MemoryMin | File::MemoryLow) {
             optional(self.dir.write(file, value))?;
@@ -162,13 +178,13 @@ impl Cgroup for Stopped {
     }
 
     fn write(&self, file: File, value: Value) -> Result<(), Error> {
-        let Some(Managed { manager, name }) = &self.managed else {
+        let Some(Managed { manager, name, original, .. }) = &self.managed else {
             return Err(Error::Owner("an adopted pod has no cgroup besides its container's".to_owned()));
         };
         if manager.look_up(name).map_err(Error::Owner)?.is_some_and(|record| record.cgroup.is_some()) {
             return Err(Error::Owner(format!("{name} has just started, so its usage is checked first")));
         }
-        manager.set_limits(name, &[(file, value)]).map_err(Error::Owner)?;
+        manager.set_limits(name, &[(file, value)], original).map_err(Error::Owner)?;
         self.limits.lock().unwrap_or_else(PoisonError::into_inner)[file] = value;
         Ok(())
     }

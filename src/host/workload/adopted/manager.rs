@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::host::cgroup::{Dir, Mount};
+use crate::host::cgroup::{self, Cgroup, Dir, Mount};
 use crate::model::{
     Annotations, CPU_PERIOD_MICROS, Capabilities, ContainerSpec, File, FileValues, Invalid, Owner, OwnerExit,
-    OwnerKind, Value,
+    OwnerKind, OwnerSettings, Value,
 };
 
 /// How long an owner has to answer an ordinary request.
@@ -32,6 +32,8 @@ pub struct AdoptedKind {
     pub parse_name: fn(&str) -> Result<String, Invalid>,
     /// Refuses annotations that ask for something that this owner cannot do.
     pub check_annotations: fn(&Annotations) -> Result<(), Invalid>,
+    /// What `resizectl adopt` should warn of, in the environment that it runs in.
+    pub client_warning: fn() -> Option<String>,
     /// It must not connect yet, since the owner may not be installed.
     pub new_manager: fn(&OwnerContext) -> Arc<dyn Manager>,
 }
@@ -48,15 +50,16 @@ pub struct OwnerContext {
     /// The daemon's cgroup root.
     pub root: PathBuf,
     pub state_dir: PathBuf,
-    pub docker_socket: PathBuf,
+    pub docker_socket: Option<PathBuf>,
 }
 
 /// A client of the program that runs a kind of workload, such as systemd or Docker.
 pub trait Manager: Send + Sync {
     /// Returns `None` if nothing has the name.
     fn look_up(&self, name: &str) -> Result<Option<Record>, String>;
-    /// Changes the limits in the owner's record, and in the cgroup if the workload is running.
-    fn set_limits(&self, name: &str, limits: &[(File, Value)]) -> Result<(), String>;
+    /// Changes the limits in the owner's record, and in the cgroup if the workload is running. No other
+    /// setting may change unless it must follow them, and the owner must be able to start with the result.
+    fn set_limits(&self, name: &str, limits: &[(File, Value)], original: &Original) -> Result<(), String>;
     fn start(&self, name: &str) -> Result<(), String>;
     /// Returns once the workload has stopped. It is no error if it had stopped already.
     fn stop(&self, name: &str, grace: Duration) -> Result<(), String>;
@@ -72,6 +75,18 @@ pub trait Manager: Send + Sync {
     /// If this is false, limits are written straight to the cgroup, and `set_limits` is never called.
     fn records_limits(&self) -> bool {
         true
+    }
+    /// Writes one file of a workload whose limits nobody records.
+    fn write_directly(&self, dir: &Dir, file: File, value: Value, _: &Original) -> Result<(), cgroup::Error> {
+        dir.write(file, value)
+    }
+    /// Like `stop`, but whatever the owner stops along with the workload must come back once that runs again.
+    fn stop_for_restart(&self, name: &str, grace: Duration) -> Result<(), String> {
+        self.stop(name, grace)
+    }
+    /// Is told that the workload has a new cgroup, whoever started it.
+    fn note_started(&self, _name: &str) -> Result<(), String> {
+        Ok(())
     }
     /// Is told the memory limit that is in force, whoever set it.
     fn note_memory_limit(&self, _name: &str, _limit: Value) -> Result<(), String> {
@@ -89,8 +104,8 @@ pub trait Manager: Send + Sync {
     fn last_exit(&self, _name: &str) -> Result<Option<OwnerExit>, String> {
         Ok(None)
     }
-    /// Cleans up after a release. `first` holds the limits from before the adoption.
-    fn release(&self, _name: &str, _first: &FileValues) -> Result<(), String> {
+    /// Cleans up after a release.
+    fn release(&self, _name: &str, _original: &Original) -> Result<(), String> {
         Ok(())
     }
 }
@@ -115,10 +130,27 @@ pub struct Record {
     /// `None` while the workload is not running.
     pub cgroup: Option<PathBuf>,
     pub limits: FileValues,
+    /// The settings that give those limits.
+    pub settings: OwnerSettings,
     /// Why the owner could not start it again after a stop.
     pub unrestartable: Option<&'static str>,
     /// What to adopt in its place, if it runs nothing itself.
     pub parts: Vec<String>,
+}
+
+/// A workload as it was when it was adopted.
+#[derive(Default)]
+pub struct Original {
+    pub values: FileValues,
+    pub settings: OwnerSettings,
+}
+
+impl Original {
+    /// The owner's own number for the setting `name`, if `file` is going back to its first value. Many numbers
+    /// give a file the same value, and the owner's should be the one that comes back.
+    pub fn setting(&self, name: &str, file: File, value: Value) -> Option<u64> {
+        self.settings.get(name).copied().filter(|_| self.values[file] == value)
+    }
 }
 
 /// Whether `name` has 1 to 255 characters, each an ASCII letter, a digit or one of `punctuation`.

@@ -19,8 +19,8 @@ use cgroups::Running;
 
 pub use commands::ProbePlace;
 pub use manager::{
-    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, OwnerContext, Record, UNDER_SYSTEMD, is_simple_name,
-    round_to_pages,
+    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, Original, OwnerContext, Record, UNDER_SYSTEMD,
+    is_simple_name, round_to_pages,
 };
 pub use owners::Owners;
 
@@ -37,7 +37,7 @@ impl Workload for Adopted<'_> {
     }
 
     fn open_cgroups(&self) -> Result<PodCgroups, cgroup::Error> {
-        let managed = self.owners.managed(&self.adoption.owner).map_err(cgroup::Error::Owner)?;
+        let managed = self.owners.managed(self.adoption).map_err(cgroup::Error::Owner)?;
         Ok(cgroups::as_pod(Running::new(Dir::open(&self.adoption.path)?, managed)))
     }
 
@@ -66,7 +66,12 @@ impl Workload for Adopted<'_> {
 
     fn stop(&self, _: usize, grace: Duration) -> Result<(), String> {
         let owner = &self.adoption.owner;
-        self.owners.manager(owner)?.stop(&owner.name, grace)
+        let manager = self.owners.manager(owner)?;
+        if self.pod.is_ending() {
+            manager.stop(&owner.name, grace)
+        } else {
+            manager.stop_for_restart(&owner.name, grace)
+        }
     }
 
     fn tear_down(&self, discard: bool) -> Result<(), String> {

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::cgroups::{self, Managed, Running, Stopped};
-use super::manager::{Manager, OwnerContext};
+use super::manager::{Manager, Original, OwnerContext};
 use super::oom::OomWatch;
 use crate::host::actuate::{self, PodCgroups};
 use crate::host::cgroup::{Cgroup, Dir, optional};
@@ -58,8 +58,13 @@ impl Owners {
         }
     }
 
-    pub(super) fn managed(&self, owner: &Owner) -> Result<Managed, String> {
-        Ok(Managed { manager: Arc::clone(self.manager(owner)?), name: owner.name.clone() })
+    pub(super) fn managed(&self, adoption: &Adoption) -> Result<Managed, String> {
+        Ok(Managed {
+            manager: Arc::clone(self.manager(&adoption.owner)?),
+            name: adoption.owner.name.clone(),
+            original: Original { values: adoption.first, settings: adoption.first_settings.clone() },
+            untouched: adoption.untouched.clone(),
+        })
     }
 
     /// Checks that a workload can be adopted, and reads its limits. It changes nothing.
@@ -84,22 +89,26 @@ impl Owners {
             return Err(NewPodError::NotFound(owner));
         };
         self.check_cgroup(&owner, &dir).map_err(|why| refused(&why))?;
-        let running = Running::new(dir, self.managed(&owner).map_err(Invalid)?);
-        let mut first = FileValues::default();
-        for file in File::ALL {
-            first[file] = running.read(file).map_err(|why| refused(&why))?;
-        }
-        Ok(Adoption {
-            owner,
+        let mut adoption = Adoption {
+            owner: owner.clone(),
             path,
             incarnation: Some(id),
-            first,
-            left_alone: first,
+            first: FileValues::default(),
+            first_settings: record.settings,
+            left_alone: FileValues::default(),
+            untouched: File::ALL.to_vec(),
+            cpu_request_is_copied: false,
             unrestartable: record.unrestartable.map(str::to_owned),
             drifted: false,
             restoring: false,
             oom_kills: Default::default(),
-        })
+        };
+        let running = Running::new(dir, self.managed(&adoption).map_err(Invalid)?);
+        for file in File::ALL {
+            adoption.first[file] = running.read(file).map_err(|why| refused(&why))?;
+        }
+        adoption.left_alone = adoption.first;
+        Ok(adoption)
     }
 
     fn check_cgroup(&self, owner: &Owner, dir: &Dir) -> Result<(), String> {
@@ -134,7 +143,7 @@ impl Owners {
                 self.manage(adoption, incarnation, is_resizing).map(Some),
             ),
             Ok(State::Stopped(limits)) => {
-                let stopped = self.managed(&adoption.owner).map(|managed| Stopped::new(managed, limits));
+                let stopped = self.managed(adoption).map(|managed| Stopped::new(managed, limits));
                 (None, stopped.map(cgroups::as_pod).map(Some))
             }
             Ok(State::Missing) => (None, Ok(None)),
@@ -195,9 +204,10 @@ impl Owners {
         if adoption.incarnation.as_ref() != Some(&found.id) {
             self.check_cgroup(owner, &found.dir)
                 .map_err(|why| format!("{owner} cannot be managed: {why}"))?;
+            self.manager(owner)?.note_started(&owner.name)?;
         }
         found.dir.mark_adopted(Some(&self.context.state_dir)).map_err(|why| why.to_string())?;
-        let running = Running::new(found.dir, self.managed(owner)?);
+        let running = Running::new(found.dir, self.managed(adoption)?);
         running.report_memory_limit().map_err(|why| why.to_string())?;
         if is_resizing {
             running.update_owner(None).map_err(|why| why.to_string())?;
@@ -208,7 +218,8 @@ impl Owners {
     /// Ends any trial, and removes resizelet's marks from the cgroup and the owner. The limits stay.
     pub fn release(&self, adoption: &Adoption) -> Result<(), String> {
         self.oom_watch.forget(&adoption.owner);
-        self.manager(&adoption.owner)?.release(&adoption.owner.name, &adoption.first)?;
+        let Managed { manager, name, original, .. } = self.managed(adoption)?;
+        manager.release(&name, &original)?;
         let Some(dir) = optional(Dir::open(&adoption.path)).map_err(|why| why.to_string())? else {
             return Ok(());
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, HOST};
-use hyper::{Method, Request, StatusCode};
+use hyper::{HeaderMap, Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use tokio::net::UnixStream;
 
@@ -18,6 +18,7 @@ const MAX_RESPONSE_BYTES: usize = 16 << 20;
 
 pub struct Response {
     pub status: StatusCode,
+    pub headers: HeaderMap,
     pub body: Bytes,
 }
 
@@ -66,5 +67,5 @@ async fn exchange(socket: &Path, request: Request<String>) -> Result<Response, E
     tokio::spawn(connection);
     let (head, body) = sender.send_request(request).await?.into_parts();
     let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(Error::Http)?;
-    Ok(Response { status: head.status, body: body.to_bytes() })
+    Ok(Response { status: head.status, headers: head.headers, body: body.to_bytes() })
 }

@@ -54,7 +54,7 @@ impl Executor for Docker {
             settings.to_string(),
         )?;
         let began = Instant::now();
-        let output = self.request(Method::POST, &format!("/exec/{id}/start"), "{}".to_owned(), timeout);
+        let output = self.api.request(Method::POST, &format!("/exec/{id}/start"), "{}".to_owned(), timeout);
         loop {
             let state: ExecState =
                 self.exec_request(Method::GET, &format!("/exec/{id}/json"), String::new())?;
@@ -62,7 +62,7 @@ impl Executor for Docker {
             match (state.exit_code.filter(|_| !state.running), &output) {
                 (Some(0), Ok(Some(_))) => return Ok(()),
                 (Some(code), Ok(Some(output))) => {
-                    return Err(format!("it exited with {code}{}", last_line(output)));
+                    return Err(format!("it exited with {code}{}", last_line(&output.body)));
                 }
                 // The output can end before the command does.
                 (None, Ok(Some(_))) if !is_late => std::thread::sleep(EXIT_POLL_INTERVAL),
@@ -88,8 +88,10 @@ impl Docker {
         path: &str,
         json: String,
     ) -> Result<T, String> {
-        let body = self.request(method, path, json, OWNER_TIMEOUT)?.ok_or("the container has gone")?;
-        serde_json::from_slice(&body).map_err(|why| format!("cannot make sense of Docker's answer: {why}"))
+        let response =
+            self.api.request(method, path, json, OWNER_TIMEOUT)?.ok_or("the container has gone")?;
+        serde_json::from_slice(&response.body)
+            .map_err(|why| format!("cannot make sense of Docker's answer: {why}"))
     }
 
     /// Docker has no call that ends an exec, and commands that hang would pile up in the container.

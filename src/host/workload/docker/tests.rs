@@ -36,13 +36,18 @@ impl Mock {
                 let _ = connection_sender.send(stream);
             }
         });
-        let docker = Docker::new(&socket, Arc::new(Mount::at(dir.path())));
+        let docker = docker_on(&socket);
         Self { docker, requests, connections, _dir: dir }
     }
 
     fn requests(&self) -> Vec<String> {
         self.requests.try_iter().collect()
     }
+}
+
+fn docker_on(socket: &Path) -> Docker {
+    let api = Api { socket: Ok(socket.to_owned()), activation: None };
+    Docker::new(api, Arc::new(Mount::at(socket.parent().unwrap())))
 }
 
 /// Returns the request line, followed by the body if there is one.
@@ -92,7 +97,7 @@ fn changes_go_to_the_containers_id() {
     let (updated, stopped) = (response("200 OK", "{}"), "HTTP/1.1 204 No Content\r\n\r\n");
     let started_already = "HTTP/1.1 304 Not Modified\r\n\r\n";
     let mock = Mock::answering(&[&found, &updated, &found, stopped, &found, started_already]);
-    mock.docker.set_limits("db", &[(File::CpuMax, Value::Number(50_000))]).unwrap();
+    mock.docker.set_limits("db", &[(File::CpuMax, Value::Number(50_000))], &Original::default()).unwrap();
     mock.docker.stop("db", Duration::from_secs(7)).unwrap();
     mock.docker.start("db").unwrap();
     let changes: Vec<String> = mock.requests().into_iter().filter(|line| line.starts_with("POST")).collect();
@@ -150,7 +155,7 @@ fn a_connection_that_closes_before_the_answer_means_that_docker_is_away() {
 fn a_missing_socket_is_named() {
     let dir = tempfile::tempdir().unwrap();
     let socket = dir.path().join("docker.sock");
-    let error = Docker::new(&socket, Arc::new(Mount::at(dir.path()))).start("db").unwrap_err();
+    let error = docker_on(&socket).start("db").unwrap_err();
     assert!(error.starts_with(&format!("cannot reach Docker on {}: ", socket.display())), "{error}");
 }
 
@@ -167,22 +172,18 @@ async fn it_works_from_a_blocking_thread_of_another_runtime() {
 }
 
 #[test]
-fn an_update_keeps_the_swap_allowance_and_the_way_of_limiting_cpu() {
-    let limits = [(File::CpuMax, Value::Number(150_000)), (File::MemoryMax, Value::Number(500))];
-    for (present, cpu, total) in [
-        (json!({}), "CpuQuota", -1),
-        (json!({"NanoCpus": 1, "Memory": 100, "MemorySwap": 200}), "NanoCpus", 600),
-        (json!({"CpuQuota": 1000, "Memory": 900, "MemorySwap": 900}), "CpuQuota", 500),
-        (json!({"Memory": 900, "MemorySwap": -1}), "CpuQuota", -1),
+fn a_stop_keeps_to_the_containers_own_timeout() {
+    for (own, grace, query) in [
+        ("null", 30, "?t=30"),
+        ("300", 30, ""),
+        ("2", 30, ""),
+        ("-1", 60, ""),
+        ("300", 60, ""),
+        ("10", 60, "?t=60"),
     ] {
-        let update = HostConfig::deserialize(&present).unwrap().update(&limits, ShareScale::Curved);
-        assert_eq!(
-            (update[cpu].is_u64(), &update["Memory"], &update["MemorySwap"]),
-            (true, &json!(500), &json!(total))
-        );
-        assert_eq!(
-            HostConfig::deserialize(&update).unwrap().limits(ShareScale::Curved)[File::CpuMax],
-            limits[0].1
-        );
+        let found = DB.replace(r#""State""#, &format!(r#""Config":{{"StopTimeout":{own}}},"State""#));
+        let mock = Mock::answering(&[&response("200 OK", &found), "HTTP/1.1 204 No Content\r\n\r\n"]);
+        mock.docker.stop("db", Duration::from_secs(grace)).unwrap();
+        assert_eq!(mock.requests()[1], format!("POST /containers/0a1b/stop{query}"), "{own}");
     }
 }

@@ -8,7 +8,9 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use crate::model::{CPU_PERIOD_MICROS, File, FileValues, Value};
+use super::settings::{Assignment, IDLE, NONE, assignment, property};
+use crate::host::workload::adopted::Original;
+use crate::model::{File, Value};
 
 /// Drop-ins apply in the order of their names, whatever their folder.
 const NAME: &str = "zzzz-resizelet.conf";
@@ -31,18 +33,24 @@ pub fn may_override_limits(path: &Path) -> bool {
     !is_of_runtime_properties && !path.ends_with(NAME) && fs::read_to_string(path).map_or(true, has_limits)
 }
 
-fn setting(file: File, value: Value) -> (String, String) {
-    let key = match file {
-        File::CpuMax => "CPUQuota",
-        other => super::property(other),
-    };
-    let text = match (file, value.number()) {
-        (File::CpuMax, Some(quota)) => format!("{}%", quota.div_ceil(CPU_PERIOD_MICROS / 100)),
-        (File::CpuMax, None) => String::new(),
-        (_, Some(number)) => number.to_string(),
-        (_, None) => "infinity".to_owned(),
+/// The line of a unit file that sets a property.
+fn setting((property, number): Assignment) -> (String, String) {
+    let (key, text) = match (property, number) {
+        ("CPUQuotaPerSecUSec", NONE) => ("CPUQuota", String::new()),
+        ("CPUQuotaPerSecUSec", _) => ("CPUQuota", percent(number.div_ceil(100))),
+        ("CPUWeight", NONE) => (property, String::new()),
+        ("CPUWeight", IDLE) => (property, "idle".to_owned()),
+        (_, NONE) => (property, "infinity".to_owned()),
+        _ => (property, number.to_string()),
     };
     (key.to_owned(), text)
+}
+
+fn percent(hundredths: u64) -> String {
+    match (hundredths / 100, hundredths % 100) {
+        (whole, 0) => format!("{whole}%"),
+        (whole, fraction) => format!("{whole}.{fraction:02}%"),
+    }
 }
 
 impl DropIn {
@@ -56,9 +64,9 @@ impl DropIn {
     }
 
     /// The file is created only if `is_needed`, since systemd then asks for a reload until it has had one.
-    pub fn set(&self, limits: &[(File, Value)], is_needed: bool) -> Result<(), String> {
+    pub fn set(&self, assignments: &[Assignment], is_needed: bool) -> Result<(), String> {
         let Some(mut settings) = self.read()?.or(is_needed.then(Settings::new)) else { return Ok(()) };
-        settings.extend(limits.iter().map(|&(file, value)| setting(file, value)));
+        settings.extend(assignments.iter().copied().map(setting));
         let text = settings.iter().fold(format!("{HEADER}\n[{}]\n", self.section), |text, (key, value)| {
             text + &format!("{key}={value}\n")
         });
@@ -72,20 +80,28 @@ impl DropIn {
 
     /// If someone else has raised the memory limit, a reload must not bring back resizelet's lower one.
     pub fn follow(&self, memory_limit: Value) -> Result<(), String> {
-        let (key, _) = setting(File::MemoryMax, memory_limit);
-        match self.read()?.and_then(|settings| settings.get(&key)?.parse().ok()) {
+        let key = property(File::MemoryMax);
+        match self.read()?.and_then(|settings| settings.get(key)?.parse().ok()) {
             Some(ours) if Value::Number(ours) < memory_limit => {
-                self.set(&[(File::MemoryMax, memory_limit)], true)
+                self.set(&[assignment(File::MemoryMax, memory_limit)], true)
             }
             _ => Ok(()),
         }
     }
 
-    /// Removes the file if it holds only the limits in `first`. Otherwise it stays, so that a reload
+    /// Removes the file if it holds only the original limits. Otherwise it stays, so that a reload
     /// lowers no limit.
-    pub fn remove_if_restored(&self, first: &FileValues) -> Result<(), String> {
-        let first = Settings::from(File::ALL.map(|file| setting(file, first[file])));
-        if self.read()?.is_some_and(|ours| ours.iter().all(|(key, value)| first.get(key) == Some(value))) {
+    pub fn remove_if_restored(&self, original: &Original) -> Result<(), String> {
+        let mut first = Vec::new();
+        for file in File::ALL {
+            first.push(setting(assignment(file, original.values[file])));
+            first.extend(
+                original.settings.get(property(file)).map(|&number| setting((property(file), number))),
+            );
+        }
+        // This one only keeps a lower limit from coming back.
+        first.push(setting(("MemoryLimit", NONE)));
+        if self.read()?.is_some_and(|ours| ours.into_iter().all(|line| first.contains(&line))) {
             fs::remove_file(&self.path)
                 .map_err(|cause| format!("cannot remove {}: {cause}", self.path.display()))?;
             // This fails if the folder holds other drop-ins.
@@ -115,20 +131,20 @@ mod tests {
         let units = tempfile::tempdir().unwrap();
         let drop_in = DropIn::of(units.path(), "a.b.slice");
         let text = || fs::read_to_string(&drop_in.path).ok().map(|text| text.replace(HEADER, ""));
-        drop_in.set(&[(File::CpuMax, Value::Number(1000))], false).unwrap();
+        drop_in.set(&[assignment(File::CpuMax, Value::Number(1000))], false).unwrap();
         drop_in.follow(Value::Max).unwrap();
         assert_eq!(text(), None);
 
-        drop_in.set(&[(File::MemoryMax, Value::Number(8192))], true).unwrap();
-        drop_in.set(&[(File::CpuMax, Value::Number(151_000))], false).unwrap();
+        drop_in.set(&[assignment(File::MemoryMax, Value::Number(8192))], true).unwrap();
+        drop_in.set(&[assignment(File::CpuMax, Value::Number(151_000))], false).unwrap();
         drop_in.follow(Value::Number(4096)).unwrap();
         assert_eq!(text().unwrap(), "\n[Slice]\nCPUQuota=151%\nMemoryMax=8192\n");
         drop_in.follow(Value::Max).unwrap();
-        drop_in.remove_if_restored(&FileValues::default()).unwrap();
+        drop_in.remove_if_restored(&Original::default()).unwrap();
         assert_eq!(text().unwrap(), "\n[Slice]\nCPUQuota=151%\nMemoryMax=infinity\n");
 
-        drop_in.set(&[(File::CpuMax, Value::Max)], false).unwrap();
-        drop_in.remove_if_restored(&FileValues::default()).unwrap();
+        drop_in.set(&[assignment(File::CpuMax, Value::Max)], false).unwrap();
+        drop_in.remove_if_restored(&Original::default()).unwrap();
         assert_eq!(fs::read_dir(units.path()).unwrap().count(), 0);
     }
 }
