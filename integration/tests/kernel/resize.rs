@@ -110,7 +110,7 @@ fn a_manifest_applied_again_resizes_its_containers() {
         limits,
         [("200000 100000".into(), 256), ("50000 100000".into(), 64), ("250000 100000".into(), 320)]
     );
-    assert_mentions(&node.exits(2, "resize pair --cpu 1"), &["name one of: a, b"]);
+    assert_mentions(&node.exits(2, "resize pair --cpu 1"), &["name one (resizectl takes -c): a, b"]);
     assert_mentions(&node.exits(2, "resize pair -c a --limits cpu=3"), &["from Guaranteed to Burstable"]);
     assert_eq!(node.feed(0, "apply -f -", &node.ok("get pod pair -o yaml")), "pod/pair unchanged\n");
     assert_eq!(pids(), before);
