@@ -97,7 +97,12 @@ impl Cgroup for Running {
         } else if matches!(file, File::MemoryHigh | File::MemoryMin | File::MemoryLow) {
             optional(self.dir.write(file, value))?;
         }
-        self.update_owner(Some((file, value)))
+        self.update_owner(Some((file, value)))?;
+        // Once a unit has no setting left for a controller, systemd stops writing its files, and they can stay as they are.
+        if value == FileValues::default()[file] && self.read(file)? != value {
+            optional(self.dir.write(file, value))?;
+        }
+        Ok(())
     }
 
     fn memory_usage(&self) -> Result<MemoryUsage, Error> {
