@@ -54,6 +54,10 @@ break_each_rule() {
   break_rule 'acknowledged requests' src/daemon/event_loop/mod.rs '/self.node.roll_back();/d'
   # Never tries a new pod that waits for room again before its deadline.
   break_rule answers src/daemon/event_loop/pending_creates.rs 's/self.times_room_freed != times_room_freed/& \&\& false/'
+  # Sets no timer for a caller's deadline.
+  break_rule 'waits: a deadline' src/daemon/event_loop/mod.rs '/self.waiters.next_deadline(),/d'
+  # Lets callers wait for a store that cannot be written.
+  break_rule 'waits: a caller waits' src/daemon/event_loop/mod.rs '/self.waiters.fail_those_without_deadline/d'
   # Stops an adopted workload when its pod is released.
   break_rule 'adopted workloads' src/node/reconcile/ending.rs 's/if keeps_running(pod) {/if false {/'
   # Leaves the new cgroup of an adopted workload with its owner's limits.

@@ -18,7 +18,7 @@ impl From<Error> for Status {
             ) => Code::FailedPrecondition,
             Error::Refused(Refusal::Stale { .. }) | Error::Interrupted(_) => Code::Aborted,
             Error::Refused(Refusal::NoRoom(_) | Refusal::TooManyPods(_)) => Code::ResourceExhausted,
-            Error::AwaitsKeeper(..) => Code::DeadlineExceeded,
+            Error::AwaitsKeeper(..) | Error::AwaitsStore(_) => Code::DeadlineExceeded,
             Error::NotStored(_) => Code::Internal,
             Error::Stopping => Code::Unavailable,
         };

@@ -54,6 +54,8 @@ pub enum Error {
     Interrupted(PodKey),
     #[error("the request for {0} is stored, and is finished once the keeper answers; {1}")]
     AwaitsKeeper(PodKey, String),
+    #[error("the request is stored, and is finished once the store can be written again: {0}")]
+    AwaitsStore(Arc<store::Error>),
     #[error("nothing was changed: {0}")]
     NotStored(Arc<store::Error>),
     #[error("resizelet is stopping")]
@@ -226,7 +228,7 @@ impl EventLoop {
     fn advance(&mut self, io: &mut impl Io) {
         let now = io.now();
         self.node.decide(now);
-        self.save_if_due(now.steady, io);
+        let saved = self.save_if_due(now.steady, io);
         let (actions, tiers) = self.node.take_actions();
         io.dispatch(actions, tiers);
 
@@ -239,16 +241,21 @@ impl EventLoop {
         }
         self.subscribers.update_scheduler(self.node.take_reports());
         self.waiters.answer(&self.node, now.steady);
+        if let Some(error) = saved.err().filter(|_| self.node.must_save()) {
+            self.waiters.fail_those_without_deadline(&Error::AwaitsStore(Arc::new(error)));
+        }
     }
 
-    fn save_if_due(&mut self, now: Instant, io: &mut impl Io) {
+    fn save_if_due(&mut self, now: Instant, io: &mut impl Io) -> Result<(), store::Error> {
         if self.node.must_save() || self.save_at.is_some_and(|at| at <= now) {
             if let Err(error) = self.save(io) {
                 tracing::error!("{error}");
                 self.save_at = Some(now + SAVE_RETRY_DELAY);
+                return Err(error);
             }
         } else if self.node.may_save() {
             self.save_at.get_or_insert(now + LAZY_SAVE_DELAY);
         }
+        Ok(())
     }
 }

@@ -95,6 +95,13 @@ impl Goal {
         Self { first_event: Some(first_event), ..self }
     }
 
+    fn deadline(&self) -> Option<Instant> {
+        match self.until {
+            Until::Resized { deadline, .. } => deadline,
+            Until::Started | Until::Gone => None,
+        }
+    }
+
     /// Returns `None` while there is more to wait for.
     fn result(&self, node: &Node, pod: &Pod, now: Instant) -> Option<Result<Outcome, Error>> {
         match self.until {
@@ -186,11 +193,13 @@ impl Waiters {
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
-        let deadlines = self.0.iter().filter_map(|waiter| match waiter.goal.until {
-            Until::Resized { deadline, .. } => deadline,
-            _ => None,
-        });
-        deadlines.min()
+        self.0.iter().filter_map(|waiter| waiter.goal.deadline()).min()
+    }
+
+    pub fn fail_those_without_deadline(&mut self, error: &Error) {
+        for waiter in self.0.extract_if(.., |waiter| waiter.goal.deadline().is_none()) {
+            drop(waiter.reply.send(Err(error.clone())));
+        }
     }
 
     /// Answers those whose wait is over, and forgets those who have hung up.

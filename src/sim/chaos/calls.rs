@@ -1,5 +1,7 @@
 //! The calls that clients have made, and what must hold of their answers.
 
+use std::time::Duration;
+
 use super::Chaos;
 use super::rules::{Broken, may_resize_itself, require};
 use super::snapshot::Snapshot;
@@ -7,15 +9,19 @@ use crate::daemon::event_loop::{Answer, Error, Mode};
 use crate::model::{Amounts, Outcome, Resource};
 use crate::sim::client::Call;
 
+pub const WAIT: Duration = Duration::from_secs(5);
+
 pub struct OpenCall {
     pub call: Call<Answer>,
     /// The requests of a new pod that is willing to wait for longer than a run lasts.
     pub waits_for_room: Option<Amounts>,
+    /// Whether the caller has asked to wait for no longer than [`WAIT`].
+    pub has_deadline: bool,
 }
 
 impl From<Call<Answer>> for OpenCall {
     fn from(call: Call<Answer>) -> Self {
-        Self { call, waits_for_room: None }
+        Self { call, waits_for_room: None, has_deadline: false }
     }
 }
 
@@ -74,6 +80,37 @@ impl Chaos {
             require!(is_stored, "acknowledged requests: {} was answered before it was stored", pod.key);
             self.check_effective_limits()?;
         }
+        Ok(())
+    }
+
+    /// Only the loop moves here, as if every worker were stuck in the kernel.
+    pub(super) fn check_deadlines_are_kept(&mut self) -> Result<(), Broken> {
+        let began = self.sim.jobs.iter().map(|job| job.began).min().unwrap_or(self.sim.now.steady);
+        self.rules.reached.count("callers with a deadline", self.calls.iter().any(|open| open.has_deadline));
+        // A daemon that has just started takes its requests only in the first of these two waits.
+        let end = self.sim.now.steady + 2 * WAIT;
+        self.sim.turn();
+        self.check(began)?;
+        while let Some(next) = self.sim.event_loop.next_deadline().filter(|&next| next <= end) {
+            self.sim.pass(next.saturating_duration_since(self.sim.now.steady));
+            self.sim.turn();
+            self.check(began)?;
+        }
+        require!(self.calls.iter().all(|open| !open.has_deadline), "waits: a deadline has passed unanswered");
+        Ok(())
+    }
+
+    /// A disk can stay full for good, so no caller may wait for it.
+    pub(super) fn check_none_waits_for_the_disk(&mut self) -> Result<(), Broken> {
+        self.rules.reached.count("runs that end with a full disk", true);
+        // The simulated link has no back-off, so it would dial for ever while no advice can be stored.
+        self.sim.drop_scheduler();
+        self.run_in_order(2 * WAIT)?;
+        if let Some(scheduler) = &self.scheduler {
+            self.sim.use_scheduler(scheduler, "node");
+        }
+        let is_waiting = self.calls.iter().any(|open| open.waits_for_room.is_none());
+        require!(!is_waiting || !self.sim.node().must_save(), "waits: a caller waits for a full disk");
         Ok(())
     }
 

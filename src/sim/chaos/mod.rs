@@ -94,7 +94,12 @@ impl Chaos {
         for _ in 0..RANDOM_STEPS {
             self.random_step()?;
         }
+        self.check_deadlines_are_kept()?;
         self.stop_faults();
+        if self.sim.disk.is_full {
+            self.check_none_waits_for_the_disk()?;
+            self.sim.disk.is_full = false;
+        }
         self.run_in_order(CONVERGENCE_TIME)?;
         self.rules.adoption.check_none_left_stopped(&self.sim)?;
         self.start_all_units();
@@ -194,10 +199,10 @@ impl Chaos {
         self.rules.check(&mut self.sim, began)
     }
 
+    /// A full disk stays full.
     fn stop_faults(&mut self) {
         self.note("faults stop");
         self.sim.stalled = None;
-        self.sim.disk.is_full = false;
         self.sim.host.state().probes_pass = true;
         self.stop_owner_faults();
         let mut kernel = self.sim.kernel.state();

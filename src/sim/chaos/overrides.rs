@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use super::Chaos;
-use crate::daemon::event_loop::Answer;
+use super::calls::OpenCall;
 use crate::model::fixtures::{change, key, probe};
 use crate::model::{Hook, Pod, PodDefinition, Resource};
 use crate::node::{RequestOptions, ResizeOptions};
-use crate::sim::client::Call;
 use crate::sim::script::controller;
 
 impl Chaos {
-    pub(super) fn send_override(&mut self, pod: &Pod, container: &str, size: &str) -> Call<Answer> {
+    pub(super) fn send_override(&mut self, pod: &Pod, container: &str, size: &str) -> OpenCall {
         let (name, own_key) = (&pod.key.name, pod.key.clone());
         let options = if self.random.u8(..4) == 0 { controller() } else { RequestOptions::default() };
         self.sim.host.state().probes_pass = self.random.bool();
@@ -21,11 +20,11 @@ impl Chaos {
                 self.note(format_args!("park {name}"));
                 let pinned = self.pick(&[None, Some(0), Some(60 << 20)]);
                 let pinned = vec![pinned; pod.spec.containers.len()];
-                self.sim.send(async |daemon| daemon.park(own_key, pinned, options).await)
+                self.sim.send(async |daemon| daemon.park(own_key, pinned, options).await).into()
             }
             2 | 3 => {
                 self.note(format_args!("wake {name}"));
-                self.sim.send(async |daemon| daemon.wake(own_key, options, None).await)
+                self.sim.send(async |daemon| daemon.wake(own_key, options, None).await).into()
             }
             kind => {
                 let options = ResizeOptions {

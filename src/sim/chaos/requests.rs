@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::calls::OpenCall;
+use super::calls::{OpenCall, WAIT};
 use super::{Chaos, WINDOW};
-use crate::daemon::event_loop::{Answer, Mode, Timing};
+use crate::daemon::event_loop::{Mode, Timing};
 use crate::host::Host;
 use crate::model::fixtures::{MI, change, definition, key};
 use crate::model::{
@@ -12,7 +12,6 @@ use crate::model::{
 };
 use crate::node::{Preconditions, ResizeOptions};
 use crate::sim::Load;
-use crate::sim::client::Call;
 use crate::sim::owner::unit_name;
 
 /// Each request is its limit, so the kernel's files show how much room a pod has taken.
@@ -27,7 +26,7 @@ impl Chaos {
         self.between_snapshots(|chaos| {
             let name = chaos.some_name();
             let open = match chaos.sim.node().find(&key(name)).cloned() {
-                Ok(pod) => Some(chaos.send_change(&pod).into()),
+                Ok(pod) => Some(chaos.send_change(&pod)),
                 Err(_) => chaos.send_create(name),
             };
             let hangs_up = chaos.random.u8(..20) == 0;
@@ -41,17 +40,17 @@ impl Chaos {
             if self.adopts(name) { self.adopting_definition(name) } else { self.definition(name) };
         let mut options = self.sim.next_create_options();
         options.adoption = self.sim.host.check_new_pod(&definition, options.creator).ok()?;
-        let wait = self.pick(&[None, None, Some(Duration::from_secs(5)), Some(Duration::MAX)]);
+        let wait = self.pick(&[None, None, Some(WAIT), Some(Duration::MAX)]);
         // An adopted pod takes the requests that it lacks from the unit's limits, so they are not known here.
-        let wait = wait.map(|wait| if self.adopts(name) { Duration::from_secs(5) } else { wait });
+        let wait = wait.map(|wait| if self.adopts(name) { WAIT } else { wait });
         self.note(format_args!("create {name}, waiting for {wait:?}: {:?}", definition.spec));
         let waits_for_room =
             (wait == Some(Duration::MAX)).then(|| definition.sizing.requests(&definition.spec));
         let call = self.sim.send(async move |daemon| daemon.create(definition, options, wait).await);
-        Some(OpenCall { call, waits_for_room })
+        Some(OpenCall { call, waits_for_room, has_deadline: false })
     }
 
-    fn send_change(&mut self, pod: &Pod) -> Call<Answer> {
+    fn send_change(&mut self, pod: &Pod) -> OpenCall {
         let (key, name) = (pod.key.clone(), &pod.key.name);
         let kind = self.random.u8(..20);
         let container = format!("c{}", self.random.usize(..pod.spec.containers.len()));
@@ -61,15 +60,15 @@ impl Chaos {
             self.pick(&TIGHT_SIZES)
         };
         match kind {
-            0 | 19 if pod.status.adoption.is_some() => self.send_release(pod),
+            0 | 19 if pod.status.adoption.is_some() => self.send_release(pod).into(),
             _ if kind == 0 || pod.is_ending() => {
                 self.note(format_args!("delete {name}"));
-                self.sim.send(async |daemon| daemon.delete(key, None, Preconditions::default()).await)
+                self.sim.send(async |daemon| daemon.delete(key, None, Preconditions::default()).await).into()
             }
             10.. if self.has_overrides => self.send_override(pod, &container, size),
             1 | 2 => {
                 self.note(format_args!("cancel {name}"));
-                self.sim.send(async |daemon| daemon.cancel(key, Default::default()).await)
+                self.sim.send(async |daemon| daemon.cancel(key, Default::default()).await).into()
             }
             3..6 if name == LOOSE_POD => {
                 let size = self.pick(&["= =/700Mi", "= =/1Gi", "= -"]);
@@ -89,8 +88,8 @@ impl Chaos {
         pod: &Pod,
         change: SizingChange,
         mut options: ResizeOptions,
-    ) -> Call<Answer> {
-        let wait = self.pick(&[None, None, Some(Duration::from_secs(5))]);
+    ) -> OpenCall {
+        let wait = self.pick(&[None, None, Some(WAIT)]);
         let trial = (self.random.u8(..12) == 0).then(|| self.pick(&[Duration::ZERO, WINDOW * 3]));
         if let Some(window) = trial {
             self.note(format_args!("with a window of {window:?}"));
@@ -100,9 +99,10 @@ impl Chaos {
         // By the time the loop has the request, another pod may have the name.
         options.request.expected.uid = Some(pod.uid);
         let key = pod.key.clone();
-        self.sim.send(async move |daemon| {
+        let call = self.sim.send(async move |daemon| {
             daemon.resize(key, change, options, Timing { wait, trial }, Mode::ForReal).await
-        })
+        });
+        OpenCall { has_deadline: wait.is_some(), ..call.into() }
     }
 
     fn definition(&mut self, name: &str) -> PodDefinition {
