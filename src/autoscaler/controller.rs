@@ -28,6 +28,8 @@ const NODE_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 const REFUSAL_BACKOFF: Duration = Duration::from_secs(5);
 /// A refusal stays in the pod's status for this long.
 const REFUSAL_WARNING_TIME: Duration = Duration::from_secs(20);
+/// A task that finds this many events in the queue waits.
+const MAX_QUEUED_EVENTS: usize = 256;
 
 pub enum Event {
     Watch(WatchEvent),
@@ -38,9 +40,15 @@ pub enum Event {
     SignalRead { policy_path: String, result: Result<f64, String> },
 }
 
+impl From<WatchEvent> for Event {
+    fn from(event: WatchEvent) -> Self {
+        Self::Watch(event)
+    }
+}
+
 pub struct Controller {
     client: Client,
-    events: mpsc::UnboundedSender<Event>,
+    events: mpsc::Sender<Event>,
     /// The policies are sorted by path, because the first one that covers a pod applies.
     policies: Vec<ScalingPolicy>,
     /// The key is the policy's path.
@@ -90,10 +98,9 @@ impl WatchedPod {
 
 impl Controller {
     /// Starts the watch. The caller must pass each event from the returned channel to [`Self::handle_event`].
-    pub fn start(client: Client, histories: Histories) -> (Self, mpsc::UnboundedReceiver<Event>) {
-        let (events, receiver) = mpsc::unbounded_channel();
-        let watch_events = events.clone();
-        tokio::spawn(watch_pods(client.clone(), move |event| drop(watch_events.send(Event::Watch(event)))));
+    pub fn start(client: Client, histories: Histories) -> (Self, mpsc::Receiver<Event>) {
+        let (events, receiver) = mpsc::channel(MAX_QUEUED_EVENTS);
+        tokio::spawn(watch_pods(client.clone(), events.clone()));
         let controller = Self {
             client,
             events,
@@ -331,7 +338,7 @@ impl Controller {
     fn spawn(&self, task: impl Future<Output = Event> + Send + 'static) {
         let events = self.events.clone();
         // Sending fails only while the program is exiting.
-        tokio::spawn(async move { drop(events.send(task.await)) });
+        tokio::spawn(async move { drop(events.send(task.await).await) });
     }
 }
 
@@ -339,10 +346,10 @@ fn policy_for<'a>(policies: &'a [ScalingPolicy], pod: &PodSnapshot) -> Option<&'
     policies.iter().find(|policy| policy.covers(&pod.key, &pod.labels))
 }
 
-async fn poll_signal(policy_path: String, config: ScaleToZero, events: mpsc::UnboundedSender<Event>) {
+async fn poll_signal(policy_path: String, config: ScaleToZero, events: mpsc::Sender<Event>) {
     loop {
         let result = signal::read(&config.source).await;
-        if events.send(Event::SignalRead { policy_path: policy_path.clone(), result }).is_err() {
+        if events.send(Event::SignalRead { policy_path: policy_path.clone(), result }).await.is_err() {
             return;
         }
         tokio::time::sleep(config.interval).await;

@@ -58,6 +58,7 @@ struct Shared {
     /// The soft and hard descriptor limits that workloads get. They are the keeper's from before it
     /// raised them.
     descriptor_limits: (u64, u64),
+    /// The queue is bounded by what sends to it: a run sends its start and its exit, and a hook or a probe its end.
     events: mpsc::UnboundedSender<Event>,
 }
 
