@@ -2,6 +2,9 @@
 
 #![allow(clippy::unwrap_used, reason = "criterion takes no errors")]
 
+#[path = "../src/bin/resizelet/sync.rs"]
+mod sync;
+
 use std::fs::File;
 use std::io::Write;
 

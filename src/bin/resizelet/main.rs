@@ -1,3 +1,5 @@
+mod sync;
+
 fn main() -> std::process::ExitCode {
     resizelet::resizelet_main()
 }
