@@ -31,7 +31,7 @@ pub fn silence(timeout: Duration) -> Failure {
     ))
 }
 
-/// Time in which this process is stopped, or blocked on its output, is not the daemon's fault. It counts as one tick.
+/// Time in which this process is stopped, or blocked on its output, is not the daemon's fault, and is not counted.
 async fn sleep_while_running(time: Duration) {
     let mut left = time;
     while !left.is_zero() {

@@ -46,7 +46,7 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
         config.listen.as_ref().map(|(_, files)| files.server_config()).transpose()?.map(watch::Sender::new);
     let remote = match (ports.api, &certificates) {
         (Some(listener), Some(certificates)) => listener
-            .incoming(certificates.subscribe(), DescriptorBudget::of_this_process().sockets_of_strangers),
+            .incoming(certificates.subscribe(), DescriptorBudget::of_this_process().unauthorized_sockets),
         // The sender is dropped at once, so this stream of connections is empty.
         _ => mpsc::channel(1).1.into(),
     };

@@ -7,7 +7,7 @@ pub struct DescriptorBudget {
     /// For the connections of admins, and as many again for those of the other roles.
     pub sockets: usize,
     /// For the connections of callers with no role, and as many again for TLS handshakes.
-    pub sockets_of_strangers: usize,
+    pub unauthorized_sockets: usize,
     /// For the log streams of admins, and as many again for those of the other roles.
     pub streams: usize,
     pub open_cgroup_files: usize,
@@ -20,7 +20,7 @@ impl DescriptorBudget {
         let share = |parts: u64| usize::try_from(hard_limit / parts).unwrap_or(usize::MAX).max(2);
         Self {
             sockets: share(8),
-            sockets_of_strangers: share(32),
+            unauthorized_sockets: share(32),
             streams: share(16),
             open_cgroup_files: share(16),
         }

@@ -46,7 +46,7 @@ fn own_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
     };
 
     let containers = sizing.containers.iter().enumerate().map(|(index, own)| {
-        let limit = |resource| own.limit(resource).or(sizing.pod.limit(resource));
+        let limits = sizing.with_inherited_limits(index).limits;
         let ceiling = match own.limit(Resource::Memory) {
             // The pod's own `memory.high` covers it.
             None if sizing.pod.limit(Resource::Memory).is_some() => None,
@@ -54,13 +54,7 @@ fn own_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
         };
         let request = own.request(Resource::Memory);
         let high = policy.memory_high(policy.throttling(pod, Level::Container(index)), request, ceiling);
-        cgroup(
-            limit(Resource::Cpu),
-            container_weight(own.request(Resource::Cpu)),
-            request,
-            limit(Resource::Memory),
-            high,
-        )
+        cgroup(limits.cpu, container_weight(own.request(Resource::Cpu)), request, limits.memory, high)
     });
 
     let requests = sizing.requests(&pod.spec);

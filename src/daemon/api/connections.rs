@@ -55,7 +55,7 @@ pub struct Acceptor {
 
 impl Acceptor {
     pub fn new(limits: ApiLimits, access: watch::Receiver<Access>) -> Self {
-        let DescriptorBudget { sockets, sockets_of_strangers, streams, .. } =
+        let DescriptorBudget { sockets, unauthorized_sockets, streams, .. } =
             DescriptorBudget::of_this_process();
         Self {
             access,
@@ -63,7 +63,7 @@ impl Acceptor {
             others: Pool::new(limits, sockets, streams),
             unauthorized: Pool::new(
                 ApiLimits { connections: 16, watchers: 16 },
-                sockets_of_strangers,
+                unauthorized_sockets,
                 streams,
             ),
         }

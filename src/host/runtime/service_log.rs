@@ -127,7 +127,7 @@ fn write_entries(entries: &mpsc::Receiver<Entry>, journal: Option<&UnixDatagram>
         let dropped = dropped_lines();
         if is_writable && dropped > reported_drops {
             tracing::warn!(
-                "{} lines were dropped, because the log was not being read",
+                "{} lines were dropped, because the log was not being read or could not be written",
                 dropped - reported_drops
             );
             reported_drops = dropped;
@@ -230,7 +230,10 @@ mod tests {
 
         let mut log = BufReader::new(child.stderr.as_mut().unwrap()).lines().map(Result::unwrap).enumerate();
         let (kept, report) = log.find(|(_, line)| !line.ends_with('x')).unwrap();
-        let expected = format!(" {} lines were dropped, because the log was not being read", LINES - kept);
+        let expected = format!(
+            " {} lines were dropped, because the log was not being read or could not be written",
+            LINES - kept
+        );
         assert!(kept > LINES / 3 && report.ends_with(&expected), "{kept} were kept, and then: {report}");
         assert!(child.wait().unwrap().success());
     }

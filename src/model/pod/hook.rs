@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Invalid, Pod, Resource, Resources, Sizing, reject};
+use crate::model::{Invalid, Pod, Resource, Resources, reject};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 10;
 const MAX_TIMEOUT_SECONDS: u32 = 3600;
@@ -93,17 +93,6 @@ impl HookCall {
     }
 }
 
-impl Sizing {
-    /// Returns a container's resources, with the pod's limit in place of each limit that it lacks.
-    pub fn effective_for(&self, index: usize) -> Resources {
-        let mut own = self.containers[index];
-        for resource in Resource::ALL {
-            own.limits[resource] = own.limit(resource).or(self.pod.limit(resource));
-        }
-        own
-    }
-}
-
 impl Pod {
     /// Returns whether the container has a hook, and is running and will not be restarted for the change.
     pub fn has_live_hook(&self, index: usize) -> bool {
@@ -121,8 +110,8 @@ impl Pod {
         if state.run != status.runs || !self.has_live_hook(container) {
             return None;
         }
-        let actuated = self.status.actuated.effective_for(container);
-        let allocated = self.admission.allocated.effective_for(container);
+        let actuated = self.status.actuated.with_inherited_limits(container);
+        let allocated = self.admission.allocated.with_inherited_limits(container);
         let lower_limit =
             allocated.limits.memory.filter(|&to| actuated.limits.memory.is_none_or(|from| to < from));
         let run = state.run;

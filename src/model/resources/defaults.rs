@@ -39,9 +39,7 @@ impl Sizing {
 
     /// There is a default only if every container has a limit. It is never below the pod's request.
     pub(super) fn pod_limit_or_default(&self, spec: &PodSpec, resource: Resource) -> Option<u64> {
-        let all_limited = self.containers.iter().all(|resources| resources.limit(resource).is_some());
-        let request = self.pod.requests[resource].filter(|_| all_limited);
-        let of_containers = || self.peak(spec, |resources| resources.limit(resource).unwrap_or(0));
-        self.pod.limits[resource].or(request.map(|request| request.max(of_containers())))
+        let default = || Some(self.pod.requests[resource]?.max(self.container_limits(spec, resource)?));
+        self.pod.limits[resource].or_else(default)
     }
 }

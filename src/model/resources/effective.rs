@@ -121,7 +121,7 @@ impl Pod {
     /// What a container can use under `sizing`, and each limit that stands in the way of more.
     pub fn effective_limits(&self, sizing: &Sizing, container: usize, chain: &LimitChain) -> Effective {
         let own = &sizing.containers[container];
-        let granted = PerResource::from_fn(|resource| own.limit(resource).or(sizing.pod.limit(resource)));
+        let granted = sizing.with_inherited_limits(container).limits;
         let is_tighter = |limit: &&CgroupLimit| limit.is_lower_than(granted[limit.file.resource()]);
         let mut below: Vec<_> = chain.own.limits_below().into_iter().filter(is_tighter).collect();
         let in_children = PerResource::from_fn(|resource| {

@@ -42,10 +42,14 @@ impl Sizing {
     /// Returns the limit of the pod's cgroup. Without a pod-level limit, there is one only if every container
     /// has one.
     pub fn limit(&self, spec: &PodSpec, resource: Resource) -> Option<u64> {
-        let all_limited = self.containers.iter().all(|resources| resources.limit(resource).is_some());
-        let of_containers = || self.peak(spec, |resources| resources.limit(resource).unwrap_or(0));
-        let limit = self.pod.limit(resource).or_else(|| all_limited.then(of_containers))?;
+        let limit = self.pod.limit(resource).or_else(|| self.container_limits(spec, resource))?;
         Some(with_overhead(spec, resource, limit))
+    }
+
+    /// Returns the most that the containers' limits add up to at one time, if each container has one.
+    pub(super) fn container_limits(&self, spec: &PodSpec, resource: Resource) -> Option<u64> {
+        let all_limited = self.containers.iter().all(|resources| resources.limit(resource).is_some());
+        all_limited.then(|| self.peak(spec, |resources| resources.limit(resource).unwrap_or(0)))
     }
 
     pub fn totals(&self, spec: &PodSpec) -> Resources {

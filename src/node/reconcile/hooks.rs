@@ -24,7 +24,7 @@ impl Hooks {
         for index in pod.container_indices().filter(|&index| pod.has_live_hook(index)) {
             let status = &pod.status.containers[index];
             if status.hook_state.is_none_or(|hook_state| hook_state.run != status.runs) {
-                let values = pod.status.actuated.effective_for(index);
+                let values = pod.status.actuated.with_inherited_limits(index);
                 let fresh = HookState { run: status.runs, values, announced_limit: None };
                 state.edit(uid, Save::Later, |pod| pod.status.containers[index].hook_state = Some(fresh));
             }
