@@ -123,6 +123,28 @@ fn a_trial_in_a_unit_that_is_delegated_to_its_user_is_undone_when_the_daemon_is_
 }
 
 #[test]
+fn a_parked_unit_that_is_preempted_stops_with_its_own_size_and_systemd_keeps_that() {
+    let (ctl, config) = (ctl(), "/etc/resizelet/config.yaml");
+    let _config = Cleanup(format!(
+        "resizectl delete pod high; systemctl stop resizelet-scheduler; mv /tmp/shipped {config}; systemctl restart resizelet"
+    ));
+    fs::copy(config, "/tmp/shipped").unwrap();
+    fs::write(config, "allocatable: {cpu: 2}\nscheduler: unix:///run/resizelet-scheduler/scheduler.sock")
+        .unwrap();
+    shell("systemctl restart resizelet resizelet-scheduler");
+    let record = "ExecStop=cp /sys/fs/cgroup/system.slice/parked.service/cpu.max /tmp/cpu-at-stop";
+    let _unit = service("parked", &format!("CPUQuota=80%\n{record}"));
+    ctl.ok("adopt parked --unit parked --evictable");
+    ctl.ok("park parked");
+    ctl.run("high --cpu 500m --priority 9 -- sleep infinity");
+    ctl.ok("resize high --cpu 2 --wait 2m");
+    assert_eq!(
+        [show("parked", "ActiveState"), shell("cat /tmp/cpu-at-stop"), show("parked", "CPUQuotaPerSecUSec")],
+        ["inactive", "80000 100000", "800ms"]
+    );
+}
+
+#[test]
 fn docker_starts_a_container_that_was_shrunk_below_its_reservation() {
     let (ctl, _container) = (ctl(), docker_run("reserved", "--memory 200m --memory-reservation 150m"));
     ctl.ok("adopt reserved --docker reserved --memory 100Mi");

@@ -102,6 +102,17 @@ fn a_damaged_store_is_set_aside_and_the_workloads_run_on() {
 }
 
 #[test]
+fn a_resize_after_the_stores_files_were_removed_survives_a_restart() {
+    let mut node = Node::start();
+    let db = node.run("db --cpu 1 -- sleep infinity");
+    shell(&format!("rm {}*", node.file("state/state.db").display()));
+    node.ok("resize db --cpu 2");
+    node.daemon.stop(SIGKILL);
+    node.start_again();
+    assert_eq!((node.pod("db").pid(), db.cgroup().read("cpu.max")), (db.pid(), "200000 100000".into()));
+}
+
+#[test]
 fn absent_values_and_odd_spellings_are_the_same_after_two_restarts() {
     let mut node = Node::start();
     let containers = json!([
