@@ -50,15 +50,21 @@ build_released_programs() {
 
 # Packs the programs in $programs.
 build_package() {
-  need dpkg-shlibdeps=dpkg-dev
+  need readelf=binutils dpkg-deb=dpkg
   step "Building the package"
+  expect_fdatasync "$programs/resizelet"
   packaging/build-deb "$programs" "$programs/resizelet.deb"
+}
+
+# src/bin/resizelet/sync.rs says why the daemon $1 must not take fsync from the C library.
+expect_fdatasync() {
+  expect "what $1 syncs with" "$(readelf --dyn-syms --wide "$1" | grep -oP 'UND \Kf(data)?sync\b')" fdatasync
 }
 
 # Both ways must work with nothing of the checkout at hand.
 check_cargo_install() (
   enter_checkout
-  local checkout=$PWD version
+  local checkout=$PWD version daemon
   export CARGO_TARGET_DIR=$target_dir/install
   cargo package --package resizelet --quiet --locked --no-verify --allow-dirty
   cd "$(mktemp -d)" || exit
@@ -68,4 +74,5 @@ check_cargo_install() (
   cargo install --quiet --debug --locked --root crate --path resizelet-*/
   cargo install --quiet --debug --locked --root git --git "file://$checkout" resizelet
   for version in {crate,git}/bin/{resizelet,resizectl,resizelet-scheduler,resizelet-autoscaler}; do "$version" --version; done
+  for daemon in {crate,git}/bin/resizelet; do expect_fdatasync "$daemon"; done
 )

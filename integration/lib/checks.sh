@@ -10,13 +10,7 @@ need_component() {
 # Installs the Python tools into the folder $1, and generates the gRPC code that the examples import.
 need_python_tools() {
   local tools=$1
-  if ! cmp --quiet integration/python-tools.txt "$tools/installed"; then
-    python3 -c 'import ensurepip' 2>/dev/null || need /usr/share/doc/python3-venv=python3-venv
-    step "Installing with pip, in $tools: ruff, mypy and the gRPC generator"
-    python3 -m venv --clear "$tools"
-    "$tools/bin/pip" install --quiet --requirement integration/python-tools.txt
-    cp integration/python-tools.txt "$tools/installed"
-  fi
+  need_pip_tools "$tools" integration/python-tools.txt
   mkdir -p "$tools/generated"
   local generate=("$tools/bin/python" -m grpc_tools.protoc --{python,pyi,grpc_python}_out="$tools/generated")
   "${generate[@]}" -I proto/resizelet/scheduler/v1 scheduler.proto
@@ -37,8 +31,8 @@ lint() {
   cargo fmt --all --check
   rustfmt --check --edition 2024 integration/fuzz/main.rs
   shellcheck --external-sources .ci/run integration/{run,demo,containers,guest-job,handover,installed,sandbox,power-cut,upgrade} \
-    integration/{lib,peers,shrink}/*.sh integration/{peers,shrink}/bench integration/recipes/check \
-    packaging/build-deb packaging/scripts/*
+    integration/{install-release,emulate-arm64} integration/{lib,peers,shrink}/*.sh integration/{peers,shrink}/bench integration/recipes/check \
+    packaging/{build-*,contents.sh} packaging/scripts/*
   lint_python "${target_dir:?}/python"
   buf lint
   buf breaking --against proto/released.binpb

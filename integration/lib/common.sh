@@ -13,6 +13,9 @@ die() {
   exit 1
 }
 
+# expect WHAT FOUND WANTED
+expect() { [[ $2 == "$3" ]] || die "$1 is '$2' and not '$3'"; }
+
 as_root() {
   if ((EUID == 0)); then
     "$@"

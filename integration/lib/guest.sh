@@ -72,7 +72,7 @@ clean_up_guest() {
   rm -rf "$guest_work"
 }
 
-# in_guest demo|test|servers COMMAND...
+# in_guest KIND_OF_IMAGE COMMAND...
 #
 # Runs each COMMAND of integration/run in one guest, which is ended after $guest_minutes. A command may reset the
 # guest, and then runs again on the same disk. See integration/guest-job.

@@ -2,15 +2,18 @@
 # Builds the disk image of a QEMU guest: Debian with systemd, and a unit that runs one job at each boot.
 
 GUEST_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/resizelet
-GUEST_SUITE=trixie
 
-# guest_packages demo|test|servers
+# The kinds of image are demo, test, servers, debian-12 and qemu-user.
+guest_suite() { if [[ $1 == debian-12 ]]; then echo bookworm; else echo trixie; fi; }
+
 guest_packages() {
   # tiny-initramfs keeps the kernel's package from pulling in udev, which is slow to boot under emulation.
   local packages=linux-image-cloud-amd64,tiny-initramfs,kmod,mount,procps,openssl
   packages+=,systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,python3-grpcio,python3-grpc-tools
   case $1 in
     test) packages+=,docker.io,docker-cli,podman,busybox-static,postgresql,man-db,crun,e2fsprogs,curl ;;
+    debian-12) packages+=,docker.io,busybox-static,e2fsprogs,curl,rpm ;;
+    qemu-user) packages+=,qemu-user-binfmt ;;
     servers) packages+=,redis-server,postgresql,default-jdk-headless ;;
   esac
   echo "$packages"
@@ -67,16 +70,16 @@ configure_guest() {
   echo 'DOCKER_OPTS="--bridge=none --iptables=false --ip6tables=false"' | as_root tee "$root/etc/default/docker" >/dev/null
 }
 
-# build_guest_image FOLDER PACKAGES: the folder appears only when the image is whole.
+# build_guest_image FOLDER SUITE PACKAGES: the folder appears only when the image is whole.
 build_guest_image() (
-  local image=$1 packages=$2
+  local image=$1 suite=$2 packages=$3
   step "Building a Debian guest in $image (once; about a minute)"
   mkdir -p "$GUEST_CACHE"
   work=$(mktemp -d "$GUEST_CACHE/build.XXXXXX")
   trap 'as_root rm -rf --one-file-system "$work"' EXIT
   trap 'exit 130' INT TERM HUP
   as_root mmdebstrap --variant=minbase --architectures=amd64 --include="$packages" --dpkgopt=force-unsafe-io \
-    $GUEST_SUITE "$work/root"
+    "$suite" "$work/root"
   configure_guest "$work/root"
 
   mkdir "$work/image"
@@ -91,7 +94,7 @@ build_guest_image() (
 guest_image() {
   local hash
   hash=$({
-    echo "$GUEST_SUITE"
+    guest_suite "$1"
     guest_packages "$1"
     declare -f guest_job_runner guest_job_unit configure_guest build_guest_image
   } | sha256sum | cut -c-12)
@@ -104,10 +107,10 @@ need_guest_tools() {
     /usr/share/keyrings/debian-archive-keyring.gpg=debian-archive-keyring
 }
 
-# need_guest_image demo|test|servers
+# need_guest_image KIND
 need_guest_image() {
   local image
   need_guest_tools
   image=$(guest_image "$1")
-  [[ -d $image ]] || build_guest_image "$image" "$(guest_packages "$1")"
+  [[ -d $image ]] || build_guest_image "$image" "$(guest_suite "$1")" "$(guest_packages "$1")"
 }

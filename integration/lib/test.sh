@@ -4,7 +4,7 @@
 # All of apt's work comes first, because two stages cannot use apt at once.
 install_tools() {
   need_guest_tools
-  need shellcheck=shellcheck openssl=openssl dpkg-shlibdeps=dpkg-dev
+  need shellcheck=shellcheck openssl=openssl readelf=binutils
   need_checkers
   need_python_tools "${target_dir:?}/python"
   need_component fmt rustfmt

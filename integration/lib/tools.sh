@@ -13,6 +13,16 @@ need_checkers() {
   command -v promtool >/dev/null || unpack_promtool
 }
 
+# need_pip_tools FOLDER REQUIREMENTS
+need_pip_tools() {
+  ! cmp --quiet "$2" "$1/installed" || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || need /usr/share/doc/python3-venv=python3-venv
+  step "Installing with pip, in $1: $(sed -n 's/==.*//p' "$2" | xargs)"
+  python3 -m venv --clear "$1"
+  "$1/bin/pip" install --quiet --requirement "$2"
+  cp "$2" "$1/installed"
+}
+
 # Only unpacked, since installing its package would start a Prometheus server.
 unpack_promtool() (
   step "Unpacking promtool into $TOOLS"
