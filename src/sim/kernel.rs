@@ -352,8 +352,9 @@ impl Cgroup for OpenCgroup {
         Ok(self.state()?.cgroup(&self.name).thread_waits)
     }
 
-    fn suspend_swap(&self) -> Result<bool, Error> {
-        Ok(!std::mem::replace(&mut self.state()?.cgroup(&self.name).swap_is_suspended, true))
+    fn suspend_swap(&self) -> Result<(), Error> {
+        self.state()?.cgroup(&self.name).swap_is_suspended = true;
+        Ok(())
     }
 
     fn resume_swap(&self) -> Result<(), Error> {

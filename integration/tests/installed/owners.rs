@@ -76,6 +76,20 @@ fn a_restart_brings_back_the_units_that_stopped_with_it_even_after_a_crash() {
 }
 
 #[test]
+fn a_unit_whose_stop_leaves_a_process_behind_is_restarted_once() {
+    let ctl = ctl();
+    let _unit = service("leaves", "KillMode=process\nExecStartPost=sh -c 'sleep infinity &'");
+    let _rest = Cleanup("systemctl kill leaves".into());
+    adopt_with_restart_policy(&ctl, "leaves", "unit:leaves");
+    ctl.ok("wait --for=resized pod/leaves --timeout 1m");
+    let restarts = || ctl.pod("leaves").container()["restartCount"].as_u64().unwrap();
+    let before = restarts();
+    ctl.ok("resize leaves --memory 300Mi --wait 1m");
+    ctl.pod_when("leaves", "it runs", |pod| pod.container()["state"]["running"].is_object());
+    assert_eq!((show("leaves", "ActiveState"), restarts()), ("active".to_owned(), before + 1));
+}
+
+#[test]
 fn a_unit_that_refuses_a_manual_start_or_stop_is_not_stopped_for_a_resize() {
     let ctl = ctl();
     let _units = sleeping_services(&[

@@ -89,4 +89,29 @@ fn a_trial_swaps_no_unit_out_and_outlasts_a_change_through_systemd() {
     node.ok("cancel db");
     cpu.wait().unwrap();
     assert_eq!(settings(), own);
+
+    let mut both = start_resize(&node, "--cpu 1 --memory 32Mi --trial 1h");
+    eventually("the CPU is resized beside the trial", || unit.read("cpu.max") == "100000 100000");
+    shell("systemctl is-active test-swap");
+    eventually("that trial has no swap either", || settings() == on_trial);
+    node.ok("cancel db");
+    both.wait().unwrap();
+}
+
+#[test]
+fn a_unit_that_lives_by_swapping_outlasts_a_decrease_of_its_slice() {
+    let swap = tempfile::NamedTempFile::new().unwrap();
+    let _machine = Machine::take();
+    shell(&format!("fallocate --length 256M {0}; mkswap --quiet {0}; swapon {0}", swap.path().display()));
+    let _cleanup =
+        Cleanup("systemctl stop swapping.slice; rm -rf /run/systemd/system.control/swapping.*".into());
+    shell(
+        "systemd-run --quiet --collect --unit swaps --slice swapping -p MemoryMax=16M $(command -v workload) swing 24 10 0",
+    );
+    let unit = Cgroup("/sys/fs/cgroup/swapping.slice/swaps.service".into());
+    eventually("it swaps", || unit.read("memory.swap.current") != "0");
+    let (node, pids) = (Node::start(), unit.pids());
+    // Whether the decrease is applied or held does not matter here.
+    node.output("adopt slice --unit swapping.slice --memory 100Mi", "");
+    assert_eq!((node.pod("slice").phase(), unit.pids()), ("Running", pids));
 }

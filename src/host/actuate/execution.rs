@@ -181,6 +181,9 @@ impl Execution {
     }
 
     fn begin(&mut self, write: Write, now: Instant) -> Result<Step, Error> {
+        if let Some((_, lowering)) = &mut self.lowering {
+            lowering.guard_against_rewrites();
+        }
         let cgroup = &*self.cgroups[write.level];
         // Someone else may have raised the limit, which turns a planned increase into a
         // decrease. So the file decides whether to check, not the plan.

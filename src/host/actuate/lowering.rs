@@ -128,6 +128,10 @@ impl Lowering {
     }
 
     fn advance(&mut self, cgroup: &dyn Cgroup, now: Instant) -> Result<Stage, Error> {
+        if self.guards_against_rewrites && matches!(self.phase, Phase::Reclaiming(_) | Phase::OnTrial(_)) {
+            cgroup.suspend_swap()?;
+            throttle::renew(cgroup)?;
+        }
         let peak = self.meter.as_mut().map(|meter| meter.take()).transpose()?;
         // The write relies on this reading, so nothing slow may come between the two.
         let snapshot = Snapshot::read(cgroup)?;
@@ -151,12 +155,7 @@ impl Lowering {
                 let pressure =
                     trial.needs_pressure_sample(now).then(|| sample_pressure(cgroup, trial)).transpose()?;
                 match trial.add_sample(Sample { usage: snapshot.usage, peak, pressure }, now) {
-                    Verdict::Undecided => {
-                        if self.guards_against_rewrites {
-                            throttle::renew(cgroup)?;
-                        }
-                        Ok(Stage::Pause(SAMPLE_INTERVAL))
-                    }
+                    Verdict::Undecided => Ok(Stage::Pause(SAMPLE_INTERVAL)),
                     Verdict::Failed(failure) => failed(failure),
                     Verdict::Passed { rereads } => {
                         self.phase = Phase::Committing {

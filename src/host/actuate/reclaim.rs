@@ -21,12 +21,7 @@ const WRITEBACK_PAUSE: Duration = Duration::from_millis(100);
 pub fn free_some_cache(cgroup: &dyn Cgroup) -> Result<u64, cgroup::Error> {
     let before = cgroup.memory_usage()?.cache();
     if before > 0 {
-        let suspended = cgroup.suspend_swap()?;
-        let reclaimed = cgroup.reclaim(before.min(STEP));
-        if suspended {
-            cgroup.resume_swap()?;
-        }
-        reclaimed?;
+        cgroup.reclaim(before.min(STEP))?;
     }
     Ok(before.saturating_sub(cgroup.memory_usage()?.cache()))
 }

@@ -14,9 +14,8 @@ pub(super) fn begin_trial(cgroup: &dyn Cgroup, limit: u64) -> Result<(), Error> 
     Ok(())
 }
 
-/// Sets the trial's values again, if those from before the trial have come back.
+/// Sets the trial's value again, if the one from before the trial has come back.
 pub(super) fn renew(cgroup: &dyn Cgroup) -> Result<(), Error> {
-    cgroup.suspend_swap()?;
     if let Some(TrialMark { before, limit }) = cgroup.trial_mark()?
         && cgroup.read(File::MemoryHigh)? == before
     {

@@ -70,7 +70,7 @@ impl Cgroup for Dir {
         self.voluntary_context_switches()
     }
 
-    fn suspend_swap(&self) -> Result<bool, Error> {
+    fn suspend_swap(&self) -> Result<(), Error> {
         swap::suspend(self)
     }
 

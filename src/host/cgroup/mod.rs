@@ -51,8 +51,8 @@ pub trait Cgroup: Send + Sync {
     fn thread_waits(&self) -> Result<u64, Error>;
     /// Asks the kernel to free `bytes` of cache.
     fn reclaim(&self, bytes: u64) -> Result<Reclaimed, Error>;
-    /// Lets no more of its memory go to swap until `resume_swap`. Returns whether any could have.
-    fn suspend_swap(&self) -> Result<bool, Error>;
+    /// Lets no more of its memory go to swap until `resume_swap`. It does nothing if that could kill.
+    fn suspend_swap(&self) -> Result<(), Error>;
     /// Does nothing unless swap is suspended.
     fn resume_swap(&self) -> Result<(), Error>;
     /// Sets `memory.high`, and unlike `write` does not wait for the reclaim that follows.

@@ -194,6 +194,7 @@ impl Manager for Docker {
         let Some(container) = self.inspect(name)? else { return Ok(None) };
         Ok(Some(Record {
             cgroup: self.cgroup_of(&container)?,
+            has_only_leftovers: false,
             limits: container.host_config.limits(self.scale()),
             settings: container.host_config.settings(),
             unrestartable: container

@@ -68,6 +68,7 @@ impl Manager for PlainCgroup {
         Ok(Some(Record {
             name: path.to_owned(),
             cgroup: Some(path.into()),
+            has_only_leftovers: false,
             limits: FileValues::default(),
             settings: cpu.map(as_settings).unwrap_or_default(),
             unrestartable: Some("has no owner that could start it again"),

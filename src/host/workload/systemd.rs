@@ -97,6 +97,7 @@ impl Manager for Systemd {
         let is_active = unit.text("ActiveState") == "active";
         Ok(Some(Record {
             name: unit.text("Id"),
+            has_only_leftovers: has_ended && cgroup.is_some(),
             cgroup,
             limits: settings.limits(),
             settings: settings.settings(),

@@ -27,10 +27,14 @@ pub struct EarlyGrowth {
 }
 
 impl EarlyGrowth {
-    /// Whether this container's higher memory limit may be written now.
-    pub fn includes(&self, pod: &Pod, container: usize) -> bool {
+    /// Whether the growth that may be written now gives this container all of its new memory values.
+    pub fn completes(&self, policy: &NodePolicy, pod: &Pod, container: usize) -> bool {
         let limit = |sizing: &Sizing| sizing.containers[container].memory_limit_or_max();
-        self.admitted.as_ref().is_some_and(|admitted| limit(admitted) > limit(&pod.status.actuated))
+        let files = |sizing| pod_values(policy, pod, sizing).containers[container];
+        self.admitted.as_ref().is_some_and(|admitted| {
+            limit(admitted) > limit(&pod.status.actuated)
+                && files(admitted).agrees_on(&files(&pod.admission.allocated), Resource::Memory)
+        })
     }
 
     /// The writes that give the admitted growth to files which hold `from`. The pod's come first.

@@ -41,7 +41,9 @@ fn must_restart_now(policy: &NodePolicy, work: &Work, pod: &Pod, index: usize) -
     }
     status.restarting
         || match pod.obstacle() {
-            None | Some(Obstacle::Held(_)) if work.growth.includes(pod, index) => pod.needs_restart(index),
+            None | Some(Obstacle::Held(_)) if work.growth.completes(policy, pod, index) => {
+                pod.needs_restart(index)
+            }
             None if !awaits_trial_of_another(policy, pod, index) => pod.needs_restart(index),
             None | Some(Obstacle::Held(_)) => pod.needs_restart_for(index, Resource::Cpu),
             Some(Obstacle::Failed(_)) => false,

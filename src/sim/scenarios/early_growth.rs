@@ -89,6 +89,22 @@ fn a_container_that_restarts_to_grow_does_not_wait_either() {
 }
 
 #[test]
+fn a_container_is_not_restarted_for_growth_that_leaves_a_part_of_its_resize_undone() {
+    let sized = |sizes| {
+        let mut pod = definition("p", sizes).flexible().annotated("memory-protection", "low");
+        pod.spec.containers[1].resize_policy.memory = ResizePolicy::RestartContainer;
+        pod
+    };
+    let mut sim = running_as(sized(&["- 1Gi", "- 100Mi"]), Load::Steady);
+    holds(sim.try_apply(sized(&["- 200Mi", "- 50Mi/400Mi"])).unwrap());
+    sim.wait(60);
+    assert_eq!((sim.file("p/c1", MemoryMax), sim.pod("p").status.containers[1].runs), (mi(400), 1));
+    sim.kernel.state().want("p/c0", 10 * MI);
+    sim.wait(60);
+    assert_eq!((sim.outcome("p"), sim.pod("p").status.containers[1].runs), (Applied, 2));
+}
+
+#[test]
 fn early_growth_never_lowers_a_limit_that_someone_has_raised() {
     let mut sim = pair();
     begin_trial(&mut sim, "p/c0", "= 512Mi");

@@ -129,7 +129,7 @@ impl Cgroup for Running {
         self.dir.thread_waits()
     }
 
-    fn suspend_swap(&self) -> Result<bool, Error> {
+    fn suspend_swap(&self) -> Result<(), Error> {
         self.dir.suspend_swap()
     }
 
@@ -218,8 +218,8 @@ impl Cgroup for Stopped {
         Ok(0)
     }
 
-    fn suspend_swap(&self) -> Result<bool, Error> {
-        Ok(false)
+    fn suspend_swap(&self) -> Result<(), Error> {
+        Ok(())
     }
 
     fn resume_swap(&self) -> Result<(), Error> {

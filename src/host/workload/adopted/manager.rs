@@ -129,6 +129,8 @@ pub struct Record {
     pub name: String,
     /// `None` while the workload is not running.
     pub cgroup: Option<PathBuf>,
+    /// The workload has stopped, and has left processes in `cgroup`.
+    pub has_only_leftovers: bool,
     pub limits: FileValues,
     /// The settings that give those limits.
     pub settings: OwnerSettings,

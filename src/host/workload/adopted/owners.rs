@@ -23,6 +23,8 @@ pub struct Owners {
 
 enum State {
     Running(Incarnation),
+    /// It has stopped, and processes that it has left keep its cgroup, as under `KillMode=process`.
+    Leftovers(Incarnation),
     /// With the limits in the owner's record.
     Stopped(FileValues),
     Missing,
@@ -140,8 +142,14 @@ impl Owners {
         let (cgroup, cgroups) = match state {
             Ok(State::Running(incarnation)) => (
                 Some((incarnation.dir.path().to_owned(), incarnation.id.clone())),
-                self.manage(adoption, incarnation, is_resizing).map(Some),
+                self.note_if_new(adoption, &incarnation)
+                    .and_then(|()| self.manage(adoption, incarnation, is_resizing))
+                    .map(Some),
             ),
+            // A lower limit could kill those processes, so it gets the usual check.
+            Ok(State::Leftovers(incarnation)) => {
+                (None, self.manage(adoption, incarnation, is_resizing).map(Some))
+            }
             Ok(State::Stopped(limits)) => {
                 let stopped = self.managed(adoption).map(|managed| Stopped::new(managed, limits));
                 (None, stopped.map(cgroups::as_pod).map(Some))
@@ -188,24 +196,32 @@ impl Owners {
         if let Some(path) = &record.cgroup
             && let Some(found) = Incarnation::open(path)?
         {
-            return Ok(State::Running(found));
+            return Ok(if record.has_only_leftovers {
+                State::Leftovers(found)
+            } else {
+                State::Running(found)
+            });
         }
         Ok(if manager.records_limits() { State::Stopped(record.limits) } else { State::Missing })
     }
 
-    /// Checks a cgroup that is new, marks it as adopted, and brings its owner up to date.
+    /// Checks a cgroup that is new, and tells its manager of the start.
+    fn note_if_new(&self, adoption: &Adoption, found: &Incarnation) -> Result<(), String> {
+        let owner = &adoption.owner;
+        if adoption.incarnation.as_ref() == Some(&found.id) {
+            return Ok(());
+        }
+        self.check_cgroup(owner, &found.dir).map_err(|why| format!("{owner} cannot be managed: {why}"))?;
+        self.manager(owner)?.note_started(&owner.name)
+    }
+
+    /// Marks a cgroup as adopted, and brings its owner up to date.
     fn manage(
         &self,
         adoption: &Adoption,
         found: Incarnation,
         is_resizing: bool,
     ) -> Result<PodCgroups, String> {
-        let owner = &adoption.owner;
-        if adoption.incarnation.as_ref() != Some(&found.id) {
-            self.check_cgroup(owner, &found.dir)
-                .map_err(|why| format!("{owner} cannot be managed: {why}"))?;
-            self.manager(owner)?.note_started(&owner.name)?;
-        }
         found.dir.mark_adopted(Some(&self.context.state_dir)).map_err(|why| why.to_string())?;
         let running = Running::new(found.dir, self.managed(adoption)?);
         running.report_memory_limit().map_err(|why| why.to_string())?;

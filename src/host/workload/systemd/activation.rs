@@ -4,10 +4,15 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use zbus::zvariant::OwnedObjectPath;
 
 use super::bus::{Bus, is_up};
+use crate::host::workload::adopted::OWNER_TIMEOUT;
+
+/// A systemd that has given no answer is not asked again for this long, or it would delay every request to the socket.
+const PAUSE_AFTER_SILENCE: Duration = Duration::from_mins(1);
 
 /// An entry of `ListUnitsByPatterns`. Its seventh field is the unit's path.
 type ListedUnit =
@@ -18,6 +23,7 @@ type ListedUnit =
 pub struct SocketActivation {
     bus: Bus,
     known: Mutex<Option<Known>>,
+    paused_until: Mutex<Option<Instant>>,
 }
 
 #[derive(Clone)]
@@ -59,13 +65,26 @@ impl SocketActivation {
         let remembered = lock().clone().filter(|known| known.file == file);
         let mut known = match remembered {
             Some(known) => known,
-            None => Known { file, units: self.find_units(file).ok()?, would_start: false },
+            None => Known { file, units: self.ask(|| self.find_units(file))?, would_start: false },
         };
         if let Some(units) = &known.units {
-            known.would_start = self.would_start(units).unwrap_or(known.would_start);
+            known.would_start = self.ask(|| self.would_start(units)).unwrap_or(known.would_start);
         }
         *lock() = Some(known.clone());
         known.units.filter(|_| known.would_start).map(|units| units.service)
+    }
+
+    fn ask<T>(&self, question: impl FnOnce() -> Result<T, String>) -> Option<T> {
+        let paused_until = || self.paused_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let began = Instant::now();
+        if paused_until().is_some_and(|until| began < until) {
+            return None;
+        }
+        let answer = question().ok();
+        if answer.is_none() && began.elapsed() >= OWNER_TIMEOUT {
+            *paused_until() = Some(Instant::now() + PAUSE_AFTER_SILENCE);
+        }
+        answer
     }
 
     fn find_units(&self, file: FileId) -> Result<Option<Units>, String> {

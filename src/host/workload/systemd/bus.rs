@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_io::Timer;
 use futures_lite::FutureExt;
@@ -15,6 +15,8 @@ use zbus::zvariant::{DynamicType, OwnedObjectPath, OwnedValue, Type};
 use crate::host::workload::adopted::OWNER_TIMEOUT;
 
 const JOB_POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A unit may have no timeout of its own. Its job goes on after this, and the next attempt waits for it again.
+const JOB_TIMEOUT: Duration = Duration::from_mins(5);
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 
 /// It connects at the first call, and again after a failure.
@@ -68,20 +70,22 @@ impl Bus {
         self.call_manager::<OwnedObjectPath>(method, &(unit, "replace")).map(drop)
     }
 
-    /// Returns the unit's state once the job is done, which systemd bounds by the unit's own timeouts.
+    /// Returns the unit's state once the job is done.
     pub fn run_job(&self, method: &str, unit: &str) -> Result<String, String> {
         self.queue_job(method, unit)?;
         self.await_job(unit)
     }
 
     pub fn await_job(&self, unit: &str) -> Result<String, String> {
-        loop {
+        let began = Instant::now();
+        while began.elapsed() < JOB_TIMEOUT {
             let Some(properties) = self.properties(unit)? else { return Ok("inactive".to_owned()) };
             if properties.get::<(u32, OwnedObjectPath)>("Job").is_none_or(|(id, _)| id == 0) {
                 return Ok(properties.text("ActiveState"));
             }
             std::thread::sleep(JOB_POLL_INTERVAL);
         }
+        Err(format!("systemd has not finished its job for {unit}; see: systemctl list-jobs"))
     }
 
     pub fn call_manager<R: DeserializeOwned + Type>(
