@@ -43,6 +43,9 @@ impl TlsFlags {
         };
         let files = TlsFiles { cert, key, ca };
         files.server_config()?;
+        // AWS-LC seeds its generator from CPU jitter at its first use. On a slow machine that takes seconds, which
+        // must not count against the deadline of a handshake.
+        let _ = default_provider().secure_random.fill(&mut [0]);
         Ok(files)
     }
 }
