@@ -66,9 +66,14 @@ pub fn spawn(
 /// Detaches a forked child from its parent's session, signal settings and descriptors.
 pub fn detach() -> io::Result<()> {
     setsid()?;
-    for signal in 1..libc::SIGRTMIN() {
-        // SAFETY: the default action needs no handler. It fails, harmlessly, for SIGKILL and SIGSTOP.
-        unsafe { libc::signal(signal, libc::SIG_DFL) };
+    // glibc's `posix_spawn` leaves its two internal signals ignored, and only the system call can reset those.
+    let default_action = [0_u64; 4];
+    for signal in 1..=libc::SIGRTMAX() {
+        // SAFETY: the kernel reads at most those 32 bytes, in which zeros mean the default action. It fails,
+        // harmlessly, for SIGKILL and SIGSTOP.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigaction, signal, default_action.as_ptr(), 0_usize, size_of::<u64>())
+        };
     }
     // SAFETY: with this flag nothing is closed before `exec`, so no owner loses its descriptor.
     let result = unsafe { libc::syscall(libc::SYS_close_range, 3_u32, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
