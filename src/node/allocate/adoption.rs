@@ -35,8 +35,15 @@ pub fn check_owner_supports_desired(policy: &NodePolicy, pod: &Pod) -> Result<()
         let why = format!("its resizePolicy asks for a restart, and {} {why}", adoption.owner);
         return Err(AdmissionFailure::Unsupported(why));
     }
-    match adoption.owner.unsupported_change(&pod.status.actuated.containers[0], desired, policy.capacity.cpu)
-    {
+    // A limit can come into force just after its resize was withdrawn. It is being removed again, so no later
+    // request is the one that removes it.
+    let mut present = pod.status.actuated.containers[0];
+    for resource in Resource::ALL.into_iter().filter(|_| pod.intent.generation > 1) {
+        if pod.admission.allocated.containers[0].limit(resource).is_none() {
+            present.limits[resource] = None;
+        }
+    }
+    match adoption.owner.unsupported_change(&present, desired, policy.capacity.cpu) {
         Some(why) => Err(AdmissionFailure::Unsupported(why)),
         None => Ok(()),
     }

@@ -11,7 +11,7 @@ use super::adoption_rules::{AdoptionRules, is_restore, is_undisturbed};
 use super::preemption_rules::PreemptionRules;
 use super::snapshot::Snapshot;
 use crate::model::fixtures::key;
-use crate::model::{ContainerState, File, Level, Outcome, Pod, Resource, Sizing, Uid, Value};
+use crate::model::{ContainerState, File, Level, Outcome, Pod, Resource, Resources, Sizing, Uid, Value};
 use crate::node::{Fact, PodFact};
 use crate::sim::Sim;
 use crate::sim::kernel::Written;
@@ -75,6 +75,8 @@ impl Reached {
         "evictions",
         "growth beside a reservation",
         "growth ahead of a decrease",
+        "callers with a deadline",
+        "runs that end with a full disk",
         "crashes",
         "crashes in a trial",
         "decreases",
@@ -250,7 +252,9 @@ impl Rules {
         let is_mixed = |first: &Sizing, second: &Sizing| {
             let mut mixed = first.clone();
             mixed.containers[0] = second.containers[0];
-            limit(pod, &mixed, Level::Pod, File::MemoryMax) == write.to
+            // A pod-level limit that is not in force yet, or no longer wanted, leaves the sum of the containers.
+            let sum = Sizing { pod: Resources::default(), ..mixed.clone() };
+            [mixed, sum].iter().any(|sizing| limit(pod, sizing, Level::Pod, File::MemoryMax) == write.to)
         };
         (write.cgroup == pod.key.name && write.file == File::MemoryMax && write.to > write.from)
             && stored().any(|(first, _)| stored().any(|(second, _)| is_mixed(first, second)))

@@ -113,3 +113,23 @@ fn a_reservation_that_is_found_above_our_limit_is_lowered() {
     sim.wait(5);
     assert_eq!((sim.file(UNIT, MemoryLow), sim.pod("db").has_drifted()), (mi(160), false));
 }
+
+#[test]
+fn a_limit_that_lands_after_its_cancellation_makes_no_later_resize_infeasible() {
+    let mut sim = Sim::new("cpu=4");
+    sim.host.owner.install(UNIT, FileValues::default());
+    sim.create(adopting_container("db", "- -"));
+    let _resize = sim.send_resize("db", "= 900Mi", None);
+    while files(&sim)[MemoryMax] == Value::Max {
+        sim.step_in_order(sim.now.steady);
+    }
+    let _cancel = sim.send(async |daemon| daemon.cancel(key("db"), Default::default()).await);
+    sim.turn();
+    sim.host.owner.state().is_unreachable = true;
+    sim.wait(1);
+    assert_eq!(sim.pod("db").status.actuated.containers[0].limit(Resource::Memory), Some(900 * MI));
+    sim.ask("db", "1 =").unwrap();
+    sim.host.owner.state().is_unreachable = false;
+    sim.wait(30);
+    assert_eq!((sim.outcome("db"), sim.file(UNIT, CpuMax)), (Applied, "100000".to_owned()));
+}
