@@ -131,6 +131,7 @@ fn restore(owners: &Owners, pod: &Pod, adoption: &Adoption, window: Duration) ->
     owners.release(adoption)?;
     match report.end {
         PlanEnd::Blocked(why) => Err(format!("{} keeps its present limits: {why}", adoption.owner).into()),
+        PlanEnd::Outdated(why) => Err(format!("{} keeps its present limits: {why}", adoption.owner).into()),
         _ => Ok(()),
     }
 }

@@ -265,7 +265,7 @@ impl AdoptedUnit<'_> {
             move |record, file, value| {
                 owner.connect().map_err(Error::Owner)?;
                 if owner.kernel.state().has(&name) {
-                    return Err(Error::Owner(format!("{name} has just started")));
+                    return Err(Error::HasStarted(name.clone()));
                 }
                 record.write(file, value)
             },

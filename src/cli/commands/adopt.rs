@@ -146,13 +146,20 @@ pub async fn release(
     let mut client = context.connect().await?;
     let reply =
         progress::show_during(client.clone(), namespace, name.clone(), client.release_pod(request)).await?;
-    let answer = reply.into_inner().verdict.unwrap_or_default();
+    let reply = reply.into_inner();
+    let answer = reply.verdict.unwrap_or_default();
+    let adoption = reply.pod.and_then(|pod| pod.status?.adoption);
     match answer.outcome() {
         v1::Outcome::Applied if restore => {
             print_status(format_args!("pod/{name} released, with its original limits"))
         }
         v1::Outcome::Applied => {
-            print_status(format_args!("pod/{name} released; it keeps the limits that it has"))
+            print_status(format_args!("pod/{name} released; it keeps the limits that it has"));
+            if let Some(note) =
+                adoption.and_then(|adoption| crate::host::workload::release_note(&adoption.owner))
+            {
+                print_status(format_args!("  Note: {note}."));
+            }
         }
         _ => print_status(format_args!(
             "pod/{name} is not released yet: {}.\n  It will be once its original limits are restored. To \

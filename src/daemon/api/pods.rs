@@ -13,8 +13,8 @@ use crate::host::cgroup::ChainReader;
 use crate::host::effective::read_chains;
 use crate::host::{memory, workload};
 use crate::model::{
-    ADOPT_ANNOTATION, Credentials, Difference, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition, PodKey,
-    Recommendation, SizingChange, Uid, check_trial_window, reject,
+    ADOPT_ANNOTATION, Bound, Credentials, Difference, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition,
+    PodKey, Recommendation, Resource, SizingChange, Uid, check_trial_window, reject,
 };
 use crate::node::{CreateOptions, Effect, Preconditions, Refusal, RequestOptions, ResizeOptions};
 use crate::v1;
@@ -197,6 +197,9 @@ impl Service {
         notes.extend(effective::notes(&pod, &chains));
         if outcome == Outcome::Applied {
             notes.extend(notes_on_empty_cgroups(&pod, &changes));
+            if is_stopped && changes.iter().any(lowers_memory_limit) {
+                notes.push("it is stopped, so the lower memory limit was not checked, and may be too low for its start".to_owned());
+            }
         }
         Ok(v1::ResizePodResponse {
             verdict: Some(present::verdict(&outcome)),
@@ -208,6 +211,11 @@ impl Service {
             notes,
         })
     }
+}
+
+fn lowers_memory_limit(change: &Difference) -> bool {
+    (change.resource, change.bound) == (Resource::Memory, Bound::Limit)
+        && change.to.is_some_and(|to| to > 0 && change.from.is_none_or(|from| to < from))
 }
 
 fn notes_on_empty_cgroups(pod: &Pod, changes: &[Difference]) -> Vec<String> {

@@ -112,6 +112,7 @@ impl RootLimit {
                 self.report(holds.iter().map(Hold::cause).collect(), Obstacle::Held(holds));
             }
             PlanEnd::Blocked(failed) => self.report(failed.to_string(), failed),
+            PlanEnd::Outdated(why) => self.report(why.clone(), Obstacle::Failed(why)),
         }
         if Cooldown::applies_to(self.holds()) { Cooldown::SAMPLE_INTERVAL } else { INTERVAL }
     }

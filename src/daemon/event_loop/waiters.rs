@@ -28,7 +28,7 @@ pub struct Goal {
     until: Until,
     effect: Effect,
     changes: Vec<Difference>,
-    /// Each container's count of runs at the time of a resize.
+    /// Each container's count of runs at the time of a resize, or 0 if the resize cannot restart it.
     runs: Vec<u32>,
     /// The first event that can become a note. With `None` the answer has no notes.
     first_event: Option<u64>,
@@ -80,12 +80,19 @@ impl Goal {
             && after.overrides.timed == before.overrides.timed
             && after.overrides.parking == before.overrides.parking
             && after.has_drifted() == before.has_drifted();
+        // An owner may restart its workload meanwhile, which the request must not take for its own doing.
+        let runs = |index: usize| {
+            let may_restart = !after.capabilities().started_by_owner
+                || after.status.containers[index].restarting
+                || changes.iter().any(|change| after.spec.containers[index].restarts_on(change.resource));
+            if may_restart { before.status.containers[index].runs } else { 0 }
+        };
         Self {
             uid: before.uid,
             until: Until::Resized { generation: after.intent.generation, deadline },
             effect: if is_unchanged { Effect::Unchanged } else { Effect::Changed },
+            runs: before.container_indices().map(runs).collect(),
             changes,
-            runs: before.status.containers.iter().map(|status| status.runs).collect(),
             first_event: None,
         }
     }

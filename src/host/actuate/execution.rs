@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::lowering::{Lowering, Obstruction, Snapshot, Stage, WorkloadState};
 use super::{Error, PodCgroups, undo_trial, write_and_read_back};
+use crate::host::cgroup;
 use crate::model::{File, Hold, Level, Obstacle, PodSpec, PodValues, Resource, Value};
 use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Rereads, Write};
 
@@ -296,7 +297,12 @@ impl Execution {
 }
 
 fn failed(error: &Error) -> PlanEnd {
-    PlanEnd::Blocked(Obstacle::Failed(error.to_string()))
+    match error {
+        Error::Cgroup(cause) if cause.is_absent() || matches!(cause, cgroup::Error::HasStarted(_)) => {
+            PlanEnd::Outdated(cause.to_string())
+        }
+        _ => PlanEnd::Blocked(Obstacle::Failed(error.to_string())),
+    }
 }
 
 /// The decreases of `plan` that pinned memory would hold now. It changes nothing, and drops no cache.

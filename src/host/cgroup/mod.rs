@@ -101,6 +101,8 @@ pub enum Error {
     Malformed { path: PathBuf, why: String },
     #[error("processes in {} outlast SIGKILL; they may be stuck in I/O", .0.display())]
     StillPopulated(PathBuf),
+    #[error("{0} has just started, and gets its limits in its new cgroup")]
+    HasStarted(String),
     /// An error from an adopted workload's owner.
     #[error("{0}")]
     Owner(String),

@@ -44,6 +44,7 @@ pub static KIND: AdoptedKind = AdoptedKind {
     parse_name,
     check_annotations,
     client_warning: || api::docker_host_warning(env::var_os(DOCKER_HOST).as_deref()),
+    release_note: |_| None,
     new_manager,
 };
 

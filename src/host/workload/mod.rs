@@ -130,6 +130,12 @@ pub fn parse_owner(reference: &str) -> Result<Owner, Invalid> {
     parse_reference(reference).map(|(_, owner)| owner)
 }
 
+/// What someone who has released the workload with this reference should know.
+pub fn release_note(reference: &str) -> Option<String> {
+    let (kind, owner) = parse_reference(reference).ok()?;
+    (kind.release_note)(&owner.name)
+}
+
 fn parse_reference(reference: &str) -> Result<(&'static AdoptedKind, Owner), Invalid> {
     if let Some((prefix, name)) = reference.split_once(':')
         && let Some(&kind) = ADOPTED_KINDS.iter().find(|kind| kind.owner.prefix == prefix)

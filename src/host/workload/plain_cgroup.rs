@@ -26,6 +26,7 @@ pub static KIND: AdoptedKind = AdoptedKind {
     parse_name,
     check_annotations: |_| Ok(()),
     client_warning: || None,
+    release_note: |_| None,
     new_manager: |_| Arc::new(PlainCgroup),
 };
 

@@ -36,6 +36,7 @@ pub static KIND: AdoptedKind = AdoptedKind {
     parse_name,
     check_annotations: |_| Ok(()),
     client_warning: || None,
+    release_note: |unit| drop_in_of(unit).note_if_present(),
     new_manager: |context| Arc::new(Systemd { mount: Arc::clone(&context.mount), bus: Bus::default() }),
 };
 

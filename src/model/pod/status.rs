@@ -77,6 +77,9 @@ pub struct ContainerStatus {
     /// The latest run that got its boost, or was refused it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub boost_decided_for: u32,
+    /// Its owner stopped it while this lower memory limit was held or on trial.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unchecked_limit: Option<u64>,
     #[serde(rename = "told", default, skip_serializing_if = "Option::is_none")]
     pub hook_state: Option<HookState>,
 }

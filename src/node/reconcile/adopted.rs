@@ -8,7 +8,9 @@ use super::drift::differences;
 use super::fact::Observation;
 use super::work::Work;
 use super::{adopted_runs, obstacle};
-use crate::model::{ContainerState, EventReason, File, Obstacle, Owner, Pod, PodValues, RunEnd, Uid};
+use crate::model::{
+    ContainerState, EventReason, File, Level, Obstacle, Owner, Pod, PodValues, Resource, RunEnd, Uid,
+};
 use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::adoption::{check_no_overlap, release};
 use crate::node::now::Now;
@@ -75,6 +77,9 @@ fn note_stop(state: &mut State, pod: &Pod, owner: &Owner, end: RunEnd, now: Now)
         state.record(pod, EventReason::Exited, format!("{owner} has stopped, and keeps its room"), now);
     }
     state.edit(pod.uid, Save::Now, |pod| {
+        let is_unchecked = pod.is_lowering(Level::Container(0)) && pod.status.containers[0].is_running();
+        let limit = pod.admission.allocated.containers[0].limit(Resource::Memory);
+        pod.status.containers[0].unchecked_limit = limit.filter(|_| is_unchecked);
         pod.status.containers[0].state = ContainerState::Waiting;
         if let Some(adoption) = &mut pod.status.adoption {
             adoption.incarnation = None;
@@ -91,6 +96,7 @@ fn note_start(state: &mut State, pod: &Pod, owner: &Owner, path: PathBuf, incarn
         status.runs += 1;
         status.restarting = false;
         status.unthrottled = false;
+        status.unchecked_limit = None;
         if let Some(adoption) = &mut pod.status.adoption {
             adoption.path = path;
             adoption.incarnation = Some(incarnation);

@@ -201,6 +201,14 @@ fn held_container_is_between_runs(pod: &Pod, trial_window: Duration) -> bool {
                 && status.runs > 0
                 && !container.restarts_on(Resource::Memory)
                 && !status.is_recreating()
-                && is_held(&container.name)
+                && (is_held(&container.name) || has_stopped_during_decrease(pod))
         })
+}
+
+/// Whether an owner has stopped its workload before a decrease that is still wanted had passed its trial.
+pub fn has_stopped_during_decrease(pod: &Pod) -> bool {
+    let unchecked = pod.status.containers[0].unchecked_limit;
+    unchecked.is_some()
+        && unchecked == pod.admission.allocated.containers[0].limit(Resource::Memory)
+        && !pod.is_restoring()
 }

@@ -100,4 +100,6 @@ pub enum PlanEnd {
     /// The memory decreases fit at this moment, but the plan allows no trial now.
     CoolingDown,
     Blocked(Obstacle),
+    /// The cgroup that the plan was made for has gone, or a stopped workload has got one.
+    Outdated(String),
 }

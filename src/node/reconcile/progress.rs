@@ -1,6 +1,7 @@
 //! What follows when the files have been read or a plan reports: values come into force, room is
 //! freed, and in the end the resize is complete.
 
+use super::converge::has_stopped_during_decrease;
 use super::fact::{PlanEnd, PlanProgress, PlanReport, Rereads};
 use super::growth::EarlyGrowth;
 use super::job::{Goal, Job, RunningTrial};
@@ -76,17 +77,28 @@ pub fn handle_applied(state: &mut State, work: &mut Work, uid: Uid, report: Plan
             pod.status.clear_obstacle();
         }
     });
-    if matches!(end, PlanEnd::Blocked(Obstacle::Failed(_))) {
+    if matches!(end, PlanEnd::Blocked(Obstacle::Failed(_)) | PlanEnd::Outdated(_)) {
         // After a failure the files may hold anything, or the cgroups may be gone.
         work.files.forget();
     } else {
         work.files.set(actual);
     }
+    let Some(pod) = state.pod(uid) else { return };
+    let is_adopted = pod.status.adoption.is_some();
+    let awaits_next_run = has_stopped_during_decrease(&pod) && pod.holds().is_empty();
     let is_current = !plan.cancelled && plan.amendment.is_none();
     match end {
         PlanEnd::Done => {
             work.retry.reset();
             work.growth = EarlyGrowth::default();
+        }
+        PlanEnd::CoolingDown if is_current && awaits_next_run => {
+            let why = "it has stopped, and its lower memory limit is tried out once it runs again".to_owned();
+            obstacle::report(state, work, uid, Obstacle::Failed(why), now);
+        }
+        PlanEnd::Outdated(_) if is_adopted && work.retry.take_free_attempt() => {}
+        PlanEnd::Outdated(why) if is_current => {
+            obstacle::report(state, work, uid, Obstacle::Failed(why), now)
         }
         PlanEnd::CoolingDown if is_current => {
             work.cooldown.record_fit(now.steady);

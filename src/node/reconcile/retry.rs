@@ -15,6 +15,7 @@ pub struct Retry {
     failures: u32,
     /// Someone waits for the next attempt, so it is made at once.
     rechecking: bool,
+    has_had_free_attempt: bool,
 }
 
 impl Retry {
@@ -38,6 +39,11 @@ impl Retry {
     /// Allows one attempt at once. If it fails, the back-off goes on from where it was.
     pub fn recheck(&mut self) {
         self.rechecking = true;
+    }
+
+    /// An owner may restart its workload at any moment, which is no failure. So one attempt is repeated at once.
+    pub fn take_free_attempt(&mut self) -> bool {
+        !std::mem::replace(&mut self.has_had_free_attempt, true)
     }
 
     pub fn is_rechecking(&self) -> bool {

@@ -39,6 +39,40 @@ fn owner_requests(sim: &Sim) -> Vec<OwnerRequest> {
 }
 
 #[test]
+fn a_decrease_that_has_not_passed_is_not_applied_because_its_workload_stops() {
+    for used in [40, 10] {
+        let mut sim = Sim::with_policy(super::trial::with_trials());
+        sim.host.owner.install(UNIT, limits(1000, 300 * MI));
+        sim.create(adopting("db", "- -"));
+        sim.kernel.state().want(UNIT, used * MI);
+        sim.ask("db", "= 20Mi").unwrap();
+        sim.wait(1);
+        sim.host.owner.stop(UNIT);
+        sim.wait(30);
+        assert!(matches!(sim.outcome("db"), Outcome::InProgress(Some(_))), "{used}");
+        assert_eq!(sim.file(&crate::sim::owner::record_name(UNIT), MemoryMax), mi(300), "{used}");
+        sim.host.owner.start(UNIT);
+        sim.wait(60);
+        assert_eq!((sim.outcome("db"), sim.file(UNIT, MemoryMax)), (Applied, mi(20)), "{used}");
+    }
+}
+
+#[test]
+fn a_resize_just_after_the_owners_restart_is_applied_and_claims_no_restart() {
+    for is_seen_stopped in [false, true] {
+        let mut sim = Sim::new("");
+        sim.host.owner.install(UNIT, limits(1000, 300 * MI));
+        sim.create(adopting("db", "- -"));
+        sim.host.owner.stop(UNIT);
+        sim.wait(if is_seen_stopped { 5 } else { 0 });
+        sim.host.owner.start(UNIT);
+        let call = sim.send_resize("db", "400m =", None);
+        let answer = sim.answer(call).unwrap();
+        assert_eq!((answer.outcome, answer.restarted), (Applied, Vec::new()));
+    }
+}
+
+#[test]
 fn a_new_cgroup_gets_the_allocation_that_its_owner_has_forgotten() {
     let mut sim = with_unit(adopting("db", "2 2Gi"));
     sim.host.owner.stop(UNIT);

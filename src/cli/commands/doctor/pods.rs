@@ -19,6 +19,7 @@ pub(super) async fn check(context: &Context) -> Vec<(&'static str, Finding)> {
     };
     let mut limits: Vec<Finding> = pods.iter().filter_map(drift).collect();
     limits.extend(pods.iter().flat_map(tighter_limits));
+    limits.extend(pods.iter().filter_map(failing_resize));
     if limits.is_empty() {
         limits.push(good("every pod can use the limits that it was given"));
     }
@@ -40,6 +41,19 @@ fn name_of(pod: &PodView) -> String {
         DEFAULT_NAMESPACE => format!("pod {}", pod.metadata.name),
         namespace => format!("pod {namespace}/{}", pod.metadata.name),
     }
+}
+
+/// An unfinished resize with a message and no hold has met an error.
+fn failing_resize(pod: &PodView) -> Option<Finding> {
+    let error = pod
+        .status
+        .conditions
+        .iter()
+        .find(|own| own.r#type == "PodResizeInProgress" && own.reason == "Error")?;
+    let is_held = pod.status.resize.as_ref().is_some_and(|verdict| !verdict.holds.is_empty());
+    (!is_held).then(|| {
+        warning(format!("pod {} does not have its new limits yet: {}", pod.metadata.name, error.message))
+    })
 }
 
 fn drift(pod: &PodView) -> Option<Finding> {

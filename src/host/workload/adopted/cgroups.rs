@@ -187,7 +187,7 @@ impl Cgroup for Stopped {
             return Err(Error::Owner("an adopted pod has no cgroup besides its container's".to_owned()));
         };
         if manager.look_up(name).map_err(Error::Owner)?.is_some_and(|record| record.cgroup.is_some()) {
-            return Err(Error::Owner(format!("{name} has just started, so its usage is checked first")));
+            return Err(Error::HasStarted(name.clone()));
         }
         manager.set_limits(name, &[(file, value)], original).map_err(Error::Owner)?;
         self.limits.lock().unwrap_or_else(PoisonError::into_inner)[file] = value;

@@ -34,6 +34,8 @@ pub struct AdoptedKind {
     pub check_annotations: fn(&Annotations) -> Result<(), Invalid>,
     /// What `resizectl adopt` should warn of, in the environment that it runs in.
     pub client_warning: fn() -> Option<String>,
+    /// What `resizectl release` should say of the workload with this name, on the machine that it runs on.
+    pub release_note: fn(&str) -> Option<String>,
     /// It must not connect yet, since the owner may not be installed.
     pub new_manager: fn(&OwnerContext) -> Arc<dyn Manager>,
 }

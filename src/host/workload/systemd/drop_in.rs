@@ -110,6 +110,15 @@ impl DropIn {
         Ok(())
     }
 
+    pub fn note_if_present(&self) -> Option<String> {
+        self.path.exists().then(|| {
+            format!(
+                "until the next boot, {} keeps those limits, and overrides the unit's own at each reload. Remove it before you change them",
+                self.path.display()
+            )
+        })
+    }
+
     fn read(&self) -> Result<Option<Settings>, String> {
         match fs::read_to_string(&self.path) {
             Ok(text) => {
