@@ -79,6 +79,11 @@ fn a_units_own_drop_ins_do_not_come_back_at_a_reload_and_its_death_is_seen() {
     assert!(!std::path::Path::new(ours).exists());
     assert_eq!(show("own", "MemoryMax"), (100 * MI).to_string());
     assert_mentions(&ctl.exits(2, "adopt own --unit own"), &["is not running"]);
+
+    shell("systemctl start own");
+    ctl.ok("adopt own --unit own --memory 300Mi");
+    assert_mentions(&ctl.ok("release own"), &[ours]);
+    shell("rm -r /run/systemd/system/own.service.d");
 }
 
 #[test]

@@ -178,9 +178,11 @@ fn docker_stays_stopped_although_its_socket_would_start_it() {
     ctl.pod_when("asleep", "it has stopped", |pod| {
         pod.container()["state"]["waiting"]["reason"] == "Stopped"
     });
+    assert_mentions(&ctl.ok("resize asleep --memory 100Mi"), &["the lower memory limit was not checked"]);
     // This fails if a connection cancels the stop.
     shell("systemctl stop docker");
     assert_mentions(&ctl.exits(5, "resize asleep --cpu 300m"), &["docker.service is stopped"]);
+    assert_mentions(&ctl.ok("doctor"), &["pod asleep does not have its new limits yet"]);
     assert_eq!([show("docker", "ActiveState"), show("docker.socket", "SubState")], ["inactive", "listening"]);
 
     shell("systemctl reset-failed docker; systemctl start docker");
