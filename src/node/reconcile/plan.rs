@@ -108,9 +108,14 @@ pub fn writes_while_held(
 ) -> Vec<Write> {
     let mut writes = Vec::new();
     for level in from.levels() {
+        let [low, low_in_force] = [from, in_force].map(|values| values[level][File::MemoryLow]);
         for file in [File::MemoryMax, File::MemoryHigh] {
             let [from, to, in_force] = [from, to, in_force].map(|values| values[level][file]);
             if file == File::MemoryMax && stopped.contains(&level) && !from.lies_between(in_force, to) {
+                // Docker does not start a container whose protection is above its limit.
+                if low > in_force && low > low_in_force {
+                    writes.push(Write { level, file: File::MemoryLow, from: low, to: low_in_force });
+                }
                 writes.push(Write { level, file, from, to: in_force });
             } else if from < to && to <= in_force && (file, to) != (File::MemoryHigh, Value::Max) {
                 writes.push(Write { level, file, from, to });
@@ -118,4 +123,23 @@ pub fn writes_while_held(
         }
     }
     writes
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::FileValues;
+
+    #[test]
+    fn a_limit_that_is_put_back_during_a_hold_takes_its_protection_down_first() {
+        let values = |limit, low| {
+            let mut own = FileValues::default();
+            (own[File::MemoryMax], own[File::MemoryLow]) = (Value::Number(limit), Value::Number(low));
+            PodValues { pod: FileValues::default(), containers: vec![own] }
+        };
+        let writes =
+            writes_while_held(&values(200, 150), &values(50, 50), &values(100, 100), &[Level::Container(0)]);
+        let written: Vec<_> = writes.iter().map(|write| (write.file, write.to.number())).collect();
+        assert_eq!(written, [(File::MemoryLow, Some(100)), (File::MemoryMax, Some(100))]);
+    }
 }

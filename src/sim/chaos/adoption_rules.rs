@@ -238,8 +238,8 @@ impl Adopted {
     }
 }
 
-/// Docker does not start a container whose reservation is above its limit. Its client covers the two cases that
-/// are left out here: an edit that the node has not seen, and a limit that is put back during a hold.
+/// Docker does not start a container whose reservation is above its limit. Its client covers the case that
+/// is left out here, an edit that the node has not seen.
 fn check_can_start(sim: &Sim, pod: &Pod, write: &Written) -> Result<(), Broken> {
     let is_unseen = unit_of(sim, pod).is_none_or(|unit| unit.has_unseen_change);
     let narrows_gap = match write.file {
@@ -247,7 +247,7 @@ fn check_can_start(sim: &Sim, pod: &Pod, write: &Written) -> Result<(), Broken> 
         File::MemoryLow => write.to > write.from,
         _ => false,
     };
-    if !is_container(pod) || !narrows_gap || is_unseen || !pod.holds().is_empty() {
+    if !is_container(pod) || !narrows_gap || is_unseen {
         return Ok(());
     }
     let values =
