@@ -51,3 +51,22 @@ bench_in_guest() {
     echo "The chart is $results.svg"
   fi
 }
+
+# measure_ceiling PART...: Docker and the servers are in different images.
+measure_ceiling() {
+  local part with_docker=() with_servers=()
+  (($#)) || set -- leaps leaps-fixed leaps-autoscaler time overshoot no-room ends spikes stream idle servers pgbench
+  if is_guest; then
+    in_own_cgroup "${here:?}/ceiling/bench" "$@"
+    return
+  fi
+  if [[ -z $programs ]]; then
+    prepare release
+    [[ $* != *leaps-autoscaler* ]] || build_released_programs "$LAST_RELEASE" --release --bin resizelet-autoscaler
+  fi
+  for part; do
+    if [[ $part == servers || $part == pgbench ]]; then with_servers+=("$part"); else with_docker+=("$part"); fi
+  done
+  ((${#with_docker[@]} == 0)) || guest_measures=yes guest_minutes=180 in_guest test "ceiling ${with_docker[*]}"
+  ((${#with_servers[@]} == 0)) || guest_measures=yes in_guest servers "ceiling ${with_servers[*]}"
+}

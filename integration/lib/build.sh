@@ -36,7 +36,7 @@ build_programs() {
 # shellcheck disable=SC2034 # integration/run uses it.
 LAST_RELEASE=b0dc42a
 
-# Builds the daemon and resizectl of the commit $1 into $programs/released.
+# build_released_programs COMMIT CARGO_ARGUMENT...: builds programs of that commit into $programs/released.
 build_released_programs() {
   local source=$target_dir/released
   step "Building $1"
@@ -44,7 +44,7 @@ build_released_programs() {
   git archive "$1" | tar -x --touch -C "$source"
   # With the same version, Cargo would later take this build for that of the present source.
   sed --in-place '/^name = "resizelet"$/{n;s/^version = "\(.*\)"/version = "\1-released"/}' "$source"/Cargo.{toml,lock}
-  cargo_executables --manifest-path "$source/Cargo.toml" --target-dir "$target_dir" --bin resizelet --bin resizectl |
+  cargo_executables --manifest-path "$source/Cargo.toml" --target-dir "$target_dir" "${@:2}" |
     programs=$programs/released collect_programs
 }
 

@@ -1,5 +1,7 @@
 //! Processes for the demo, the real-kernel tests and the benchmarks to resize.
 
+mod take;
+
 use std::fs::File;
 use std::hint::black_box;
 use std::io::{self, Read, Seek, Write};
@@ -24,6 +26,14 @@ enum Workload {
     Hold { mebibytes: usize },
     /// Wait for SIGUSR1, then fill anonymous memory. Each further signal frees or fills it again
     Leap { mebibytes: usize },
+    /// Take memory as fast as possible in one of several ways, and print the milliseconds that this took
+    Take {
+        way: take::Way,
+        mebibytes: usize,
+        /// Then keep it for this long
+        #[arg(long, default_value_t = 0)]
+        keep_seconds: u64,
+    },
     /// Fill anonymous memory, and give it back with `MADV_FREE`
     FreeLazily {
         mebibytes: usize,
@@ -71,6 +81,13 @@ fn main() -> io::Result<()> {
             for _ in signals.forever() {
                 memory = if memory.is_some() { None } else { Some(fill(mebibytes)?) };
             }
+            Ok(())
+        }
+        Workload::Take { way, mebibytes, keep_seconds } => {
+            let began = Instant::now();
+            let _memory = take::take(way, mebibytes)?;
+            writeln!(io::stdout(), "{}", began.elapsed().as_millis())?;
+            sleep(Duration::from_secs(keep_seconds));
             Ok(())
         }
         Workload::FreeLazily { mebibytes, reuse } => {

@@ -12,7 +12,7 @@ use super::pod_snapshot::PodSnapshot;
 use super::status::RecommendationStatus;
 use super::updater::{Action, Update};
 use crate::formats::proto;
-use crate::model::{LimitRange, PodKey, Quota, Sizing, SizingChange};
+use crate::model::{Change, LimitRange, PodKey, Quota, Sizing, SizingChange};
 use crate::v1::{self, resizelet_service_client::ResizeletServiceClient};
 
 /// This timeout only guards against a hang. The daemon finishes a change even if its caller has gone.
@@ -71,6 +71,13 @@ pub async fn update_pod(mut client: Client, pod: PodSnapshot, update: Update) ->
             let unchanged = resize_request(&pod, &pod.desired);
             let request = v1::ResizePodRequest { preconditions, attribution, restart: true, ..unchanged };
             client.resize_pod(request).await?;
+        }
+        Action::SetCeiling(bytes) => {
+            let memory_ceiling = Change::Set(bytes).into_wire();
+            let unchanged = resize_request(&pod, &pod.desired);
+            client
+                .resize_pod(v1::ResizePodRequest { preconditions, attribution, memory_ceiling, ..unchanged })
+                .await?;
         }
         Action::Resize(sizing) => {
             let request =

@@ -1,7 +1,8 @@
 //! Turns the history of one resource of one container into a size that the policy and the node allow.
 
 use super::inputs::Inputs;
-use crate::model::{ContainerPolicy, Resource};
+use super::pod_snapshot::Ceiling;
+use crate::model::{ContainerPolicy, Resource, UpdateMode};
 use crate::sizing::recommendation::{ResourceHistory, Size, round_up};
 
 /// The CPU or the memory of one container, where the policy lets the autoscaler change it.
@@ -35,6 +36,9 @@ impl ControlledResource<'_> {
         }
         let is_increase = request > desired;
         let follows_usage = recommended.is_some_and(|recommended| (recommended > desired) == is_increase);
+        if self.lacks_ceiling(self.size_for(request)) && self.clamp(desired) == desired {
+            return None;
+        }
         let reason = if !follows_usage {
             format!("the {resource} of container {name} is out of bounds")
         } else if !is_increase {
@@ -51,8 +55,36 @@ impl ControlledResource<'_> {
         self.resource == Resource::Memory && self.inputs.pod.is_memory_decrease_pending(self.container_index)
     }
 
-    /// Keeps a request within the policy's bounds and the namespace's LimitRanges. Where bounds conflict,
-    /// the upper one wins.
+    pub fn scales_memory_limit(&self) -> bool {
+        self.resource == Resource::Memory
+            && self.container_policy.scales_limits
+            && self.desired_size().limit.is_some()
+    }
+
+    /// The limit that goes with the highest request that the policy and the node allow.
+    pub fn highest_limit(&self) -> u64 {
+        let request = self.clamp(self.inputs.node.allocatable[self.resource]);
+        self.size_for(request).limit.unwrap_or(request)
+    }
+
+    /// The limit that a person gave. Only a policy that restarts a pod to enforce its `maxAllowed` may stay below it.
+    pub fn least_ceiling(&self) -> u64 {
+        let given = self.history.baseline.limit.unwrap_or(0);
+        let enforces_max = self.inputs.policy.mode == UpdateMode::InPlaceOrRecreate
+            && self.container_policy.max[self.resource].is_some();
+        if enforces_max { given.min(self.highest_limit()) } else { given }
+    }
+
+    /// Whether `size` could lead to a kill that the limit which a person gave would have avoided.
+    fn lacks_ceiling(&self, size: Size) -> bool {
+        let most = size.limit.max(self.inputs.pod.ceiling.bytes());
+        self.scales_memory_limit()
+            && size.limit < self.desired_size().limit
+            && most < Some(self.least_ceiling())
+    }
+
+    /// Keeps a request within the policy's bounds, the namespace's LimitRanges and a person's ceiling. Where
+    /// bounds conflict, the upper one wins.
     pub fn clamp(&self, request: u64) -> u64 {
         let Self { resource, container_policy: policy, inputs, .. } = *self;
         let ratio = policy.scales_limits.then_some(self.history.baseline);
@@ -63,6 +95,12 @@ impl ControlledResource<'_> {
             && let Some(fixed_limit) = self.desired_size().limit
         {
             max = max.min(fixed_limit);
+        }
+        if let (Resource::Memory, Some(ratio), Ceiling::ByPerson(Some(ceiling))) =
+            (resource, ratio, inputs.pod.ceiling)
+            && ratio.limit.is_some()
+        {
+            max = max.min(ratio.request_for(ceiling));
         }
         request.max(min).min(max)
     }

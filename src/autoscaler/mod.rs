@@ -7,6 +7,7 @@
 //!
 //! Only `program`, `controller`, `client`, `pod_watch`, `signal` and `state_file` do I/O or read the clock.
 
+mod ceiling;
 mod client;
 mod controlled_resource;
 mod controller;

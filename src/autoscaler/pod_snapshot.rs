@@ -24,6 +24,8 @@ pub struct PodSnapshot {
     pub is_restartable: bool,
     /// During a startup boost the autoscaler leaves the CPU alone, and the sizings here exclude the boost.
     pub is_boosted: bool,
+    pub ceiling: Ceiling,
+    /// The three sizings leave out what the daemon has added under the ceiling.
     pub desired: Sizing,
     pub allocated: Sizing,
     pub actual: Sizing,
@@ -50,11 +52,29 @@ pub enum PodState {
     Ended,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ceiling {
+    Unset,
+    ByController(u64),
+    /// With `None`, the person wants no ceiling.
+    ByPerson(Option<u64>),
+}
+
+impl Ceiling {
+    pub fn bytes(self) -> Option<u64> {
+        match self {
+            Self::Unset => None,
+            Self::ByController(bytes) => Some(bytes),
+            Self::ByPerson(bytes) => bytes,
+        }
+    }
+}
+
 impl PodSnapshot {
     pub fn from_wire(pod: v1::Pod) -> Result<Self, Invalid> {
         let metadata = pod.metadata.clone().unwrap_or_default();
         let status = pod.status.clone().unwrap_or_default();
-        let PodDefinition { key, labels, annotations, spec, sizing: desired } =
+        let PodDefinition { key, labels, annotations, spec, sizing: mut desired } =
             PodDefinition::from_wire(pod)?;
         let containers: Vec<&v1::ContainerStatus> =
             status.init_container_statuses.iter().chain(&status.container_statuses).collect();
@@ -83,6 +103,16 @@ impl PodSnapshot {
             actual = actual.with_cpu_of(&desired);
         }
 
+        for limit in status.memory_ceiling.iter().flat_map(|ceiling| &ceiling.limits) {
+            remove_growth(&spec, limit, [&mut desired, &mut allocated, &mut actual]);
+        }
+        let annotations = Annotations::parse(&annotations).unwrap_or_default();
+        let ceiling = match (&status.memory_ceiling, annotations.ceiling) {
+            (Some(ceiling), _) if ceiling.by_controller => Ceiling::ByController(ceiling.ceiling_bytes),
+            (_, Some(given)) => Ceiling::ByPerson(given),
+            (_, None) => Ceiling::Unset,
+        };
+
         let last_change = status.last_change.clone().unwrap_or_default();
         let last_author = last_change.author.map(Author::from);
         let was_changed_by_us = last_author.as_ref().is_some_and(is_autoscaler);
@@ -94,7 +124,8 @@ impl PodSnapshot {
             key,
             labels,
             spec,
-            is_flexible: Annotations::parse(&annotations).is_ok_and(|annotations| annotations.flexible),
+            is_flexible: annotations.flexible,
+            ceiling,
             is_restartable: status.restartable,
             is_boosted,
             desired,
@@ -120,6 +151,20 @@ impl PodSnapshot {
     /// Returns the indices of the containers that wait for a memory decrease.
     pub fn pending_memory_decreases(&self) -> impl Iterator<Item = usize> {
         (0..self.spec.containers.len()).filter(|&index| self.is_memory_decrease_pending(index))
+    }
+}
+
+/// The first of the `sizings` is the desired one.
+fn remove_growth(spec: &PodSpec, limit: &v1::GrowingLimit, sizings: [&mut Sizing; 3]) {
+    let name = Some(&*limit.container).filter(|name| !name.is_empty());
+    let level = sizings[0].levels().find(|&level| spec.container_name(level) == name);
+    let Some(level) = level.filter(|&level| sizings[0][level].memory_limit_or_max() > limit.base_bytes)
+    else {
+        return;
+    };
+    for sizing in sizings {
+        sizing[level].requests.memory = limit.base_request_bytes;
+        sizing[level].limits.memory = Some(limit.base_bytes);
     }
 }
 

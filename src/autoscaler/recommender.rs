@@ -61,6 +61,7 @@ impl Recommender {
         let Some(load) = pod.counters[index].and_then(|counters| window.add_sample(now, counters)) else {
             return Duration::ZERO;
         };
+        let has_ceiling = pod.ceiling.bytes().is_some();
         let container_policy = policy.for_container(name);
         for resource in Resource::ALL {
             if resource == Resource::Cpu && pod.is_boosted {
@@ -69,8 +70,14 @@ impl Recommender {
             let history = &mut histories[resource];
             let limits = [allocated[resource].limit, pod.actual.containers[index].limit(resource)];
             let lowest_limit = limits.into_iter().flatten().min();
-            let demand =
-                Demand::from_load(resource, &load, &container_policy, history.baseline, lowest_limit);
+            let demand = Demand::from_load(
+                resource,
+                &load,
+                &container_policy,
+                history.baseline,
+                lowest_limit,
+                has_ceiling,
+            );
             let desired = Size::of(&pod.desired.containers[index], resource);
             history.record_demand(demand, desired.request, load.observed_time, policy.half_life[resource]);
         }

@@ -1,19 +1,21 @@
-//! Chooses the next action for one pod: a resize, a restart, parking, waking or nothing.
+//! Chooses the next action for one pod: a resize, a ceiling, a restart, parking, waking or nothing.
 
 use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::ceiling::due_ceiling;
 use super::controlled_resource::ControlledResource;
 use super::inputs::Inputs;
 use super::pod_snapshot::PodSnapshot;
 use super::proposal::propose_resize;
 use super::signal_state::SignalState;
-use crate::model::{Resource, Sizing, UpdateMode, duration_text};
+use crate::model::{Resource, Sizing, UpdateMode, approximate_bytes, duration_text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     Resize(Sizing),
+    SetCeiling(u64),
     /// A restart frees the memory that holds up a decrease.
     Restart,
     Park,
@@ -25,6 +27,7 @@ impl Action {
     pub fn description(&self, pod: &PodSnapshot) -> String {
         match self {
             Self::Resize(sizing) => format!("is resized to requests of {}", sizing.requests(&pod.spec)),
+            Self::SetCeiling(bytes) => format!("gets a memory ceiling of {}", approximate_bytes(*bytes)),
             Self::Restart => "is restarted".to_owned(),
             Self::Park => "is parked".to_owned(),
             Self::Wake => "is woken".to_owned(),
@@ -129,7 +132,14 @@ impl Updater {
                 warning: proposal.warning,
                 ..Plan::update(Action::Resize(resize.sizing), resize.reason)
             },
-            None => Plan { warning: timeout_reason.or(proposal.warning), ..Plan::default() },
+            None => Plan {
+                update: due_ceiling(controlled, inputs).map(|ceiling| Update {
+                    action: Action::SetCeiling(ceiling),
+                    reason: "its memory may grow that far at once".to_owned(),
+                }),
+                warning: timeout_reason.or(proposal.warning),
+                note: None,
+            },
         }
     }
 }

@@ -1,6 +1,9 @@
 //! The flags that set requests and limits.
 
-use crate::model::{Change, Invalid, PerResource, Quantity, Resource, ResourceChanges, parse_pairs, reject};
+use crate::model::{
+    CEILING_ANNOTATION, Change, Invalid, PerResource, Quantity, Resource, ResourceChanges, ceiling_text,
+    parse_ceiling, parse_pairs, reject,
+};
 
 #[derive(Debug, Default, clap::Args)]
 #[command(next_help_heading = "Resources")]
@@ -17,6 +20,9 @@ pub struct ResourceFlags {
     /// Limits, such as cpu=1,memory=none
     #[arg(long, value_name = "LIST")]
     limits: Vec<String>,
+    /// Raise the memory limit by itself, up to this size, before the kernel would kill; "none" turns that off
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    memory_ceiling: Option<String>,
 }
 
 impl ResourceFlags {
@@ -25,6 +31,19 @@ impl ResourceFlags {
             requests: self.list_changes("--requests", &self.requests)?,
             limits: self.list_changes("--limits", &self.limits)?,
         })
+    }
+
+    pub fn ceiling(&self) -> Result<Change, Invalid> {
+        let Some(text) = &self.memory_ceiling else { return Ok(Change::Keep) };
+        Ok(parse_ceiling(text)
+            .map_err(|why| why.within("--memory-ceiling"))?
+            .map_or(Change::Remove, Change::Set))
+    }
+
+    /// The annotation that gives a new pod its ceiling, if the flag is given.
+    pub fn ceiling_annotation(&self) -> Result<Option<(String, String)>, Invalid> {
+        let ceiling = Some(self.ceiling()?).filter(|&ceiling| ceiling != Change::Keep);
+        Ok(ceiling.map(|ceiling| (CEILING_ANNOTATION.to_owned(), ceiling_text(ceiling.applied_to(None)))))
     }
 
     /// Combines `--requests` or `--limits` with `--cpu` and `--memory`.

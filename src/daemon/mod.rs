@@ -55,7 +55,7 @@ enum Command {
         #[arg(long)]
         dry_run: bool,
     },
-    /// Restore the memory.high of any trial that a killed daemon left unfinished
+    /// Undo the trials, brakes and freezes that a killed daemon has left
     ///
     /// This is meant for a unit's ExecStopPost=. It finds the cgroup roots by itself, and leaves those
     /// of running daemons alone.
@@ -63,12 +63,16 @@ enum Command {
     /// Run as the parent process of all workloads. The daemon starts this itself.
     #[command(hide = true)]
     Keeper { folder: PathBuf },
+    /// Lift the brakes of a daemon that has died or stopped answering. The daemon starts this itself.
+    #[command(hide = true)]
+    Guard { folder: PathBuf },
 }
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     service_process::run("resizelet", || match arguments.command {
         Some(Command::Keeper { folder }) => keeper::run(&folder),
+        Some(Command::Guard { folder }) => trials::guard(&folder),
         Some(Command::Reload) => reload::command(&Config::load(arguments.flags)?),
         Some(Command::Reset { dry_run }) => reset::command(&Config::load(arguments.flags)?, dry_run),
         Some(Command::UndoTrials) => trials::command(),

@@ -116,6 +116,7 @@ fn restore(owners: &Owners, pod: &Pod, adoption: &Adoption, window: Duration) ->
         &[],
     );
     let plan = Plan {
+        brakes: Vec::new(),
         from,
         growth: Vec::new(),
         writes,

@@ -18,7 +18,9 @@ use crate::config::{Config, Flags};
 use crate::daemon::api;
 use crate::daemon::event_loop::{Handle, SchedulerLink};
 use crate::daemon::metrics::{self, Metrics};
+use crate::host::cgroup::Mount;
 use crate::host::descriptors::DescriptorBudget;
+use crate::host::runtime::guard::{Guard, HEARTBEAT_INTERVAL};
 use crate::transport::TlsListener;
 
 /// After the event loop has stopped, replies that are in flight get this long to reach their clients.
@@ -28,7 +30,7 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
     let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     // The ports are bound first, so that a port that is in use leaves the machine as it was.
     let ports = bind_ports(config).await?;
-    let Started { mut daemon, handle, host, root, socket, upkeep, state_dir, lock: _lock } =
+    let Started { mut daemon, handle, host, root, socket, upkeep, guard, state_dir, lock: _lock } =
         startup::start(config)?;
     if let Some(listener) = ports.metrics {
         let metrics = Arc::new(Metrics::default());
@@ -41,6 +43,7 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
         tokio::spawn(SchedulerLink::new(handle.clone(), dialer, config.node_name.clone()).run());
     }
     tokio::spawn(ping_watchdog(handle.clone()));
+    tokio::spawn(send_heartbeats(handle.clone(), Arc::clone(&guard)));
 
     let certificates =
         config.listen.as_ref().map(|(_, files)| files.server_config()).transpose()?.map(watch::Sender::new);
@@ -92,8 +95,11 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
         }
     };
     upkeep.stop();
-    // A worker that was stuck in the kernel could not undo its own trial.
-    let undone = trials::undo_own(root.path(), state_dir.path());
+    // A worker that was stuck in the kernel could not undo its own trial, and no brake may outlast the daemon.
+    let mut undone = trials::undo_own(root.path(), state_dir.path());
+    if guard.has_started() {
+        undone = undone.and(trials::undo_adopted(Mount::find()?.point(), |owner| owner == state_dir.path()));
+    }
     if let Some(failure) = server_failure {
         return Err(failure);
     }
@@ -131,6 +137,17 @@ async fn bind_ports(config: &Config) -> Result<Ports, Box<dyn Error>> {
         ports.metrics = Some(listener);
     }
     Ok(ports)
+}
+
+/// Tells the guard, once there is one, that both this thread and the node's thread respond.
+async fn send_heartbeats(daemon: Handle, guard: Arc<Guard>) {
+    guard.wait_for_start().await;
+    while daemon.read(|_| ()).await.is_ok() {
+        if let Err(cause) = guard.send_heartbeat() {
+            tracing::warn!(%cause, "cannot reach the guard of the brakes");
+        }
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
+    }
 }
 
 /// Pings systemd's watchdog for as long as both this thread and the node's thread respond.

@@ -13,10 +13,10 @@ use super::trials;
 use crate::config::Config;
 use crate::daemon::event_loop::{self, Daemon, Handle, Host, LinuxHost, RootLimit, RootUpkeep};
 use crate::daemon::store::{Contents, Store};
-use crate::host::cgroup::{self, Cgroup, Dir, EditWatch, LeftoverWatch, Mount, Root};
+use crate::host::cgroup::{self, BrakeWatch, Cgroup, Dir, EditWatch, LeftoverWatch, Mount, Root};
 use crate::host::clock;
 use crate::host::runtime::service_process;
-use crate::host::runtime::{self, KeeperHome, Link, LinkEvent, StateDir, systemd};
+use crate::host::runtime::{self, Guard, KeeperHome, Link, LinkEvent, StateDir, systemd};
 use crate::host::workload::{Owners, Runtime};
 use crate::model::{Amounts, File as LimitFile, NodePolicy, Pod, Protection, Resource};
 use crate::node::{Node, Stored, cpu_of_pod_weight};
@@ -31,6 +31,7 @@ pub struct Started {
     pub root: Arc<Root>,
     pub socket: Socket,
     pub upkeep: RootUpkeep,
+    pub guard: Arc<Guard>,
     pub state_dir: Arc<StateDir>,
     /// This lock keeps other daemons out of the state folder.
     pub lock: Flock<File>,
@@ -53,6 +54,11 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     socket.open_to_all(!config.access.groups.is_empty())?;
     let (store, Contents { pods, events, catalog }) = Store::open(&state_dir.database())?;
 
+    if pods.iter().any(|pod| pod.status.adoption.is_some())
+        && let Err(error) = trials::undo_adopted(mount.point(), |owner| owner == state_dir.path())
+    {
+        tracing::error!("{error}");
+    }
     let placement = place(&mount, config.cgroup_root.as_deref())?;
     if matches!(placement.keeper, KeeperHome::Unit(_))
         && let Err(error) = systemd::protect_running_units()
@@ -79,11 +85,14 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     let leftovers_by_path = cgroup::leftovers_in(root.dir())?;
     let leftovers = leftovers_by_path.values().cloned().collect();
     let listener = handle.clone();
+    let guard = Arc::new(Guard::new(state_dir.path()));
     let runtime = Runtime {
         root: Arc::clone(&root),
         state_dir: Arc::clone(&state_dir),
         keeper,
         edits: watch_for_edits(handle.clone()),
+        brakes: watch_for_brakes(handle.clone()),
+        guard: Arc::clone(&guard),
         leftovers: LeftoverWatch::start(leftovers_by_path, move |all| listener.notify_leftovers(all))?,
         may_swap: config.may_swap,
     };
@@ -107,7 +116,7 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     }
     let daemon = Daemon::new(node, store, Arc::clone(&host), inbox, tokio::runtime::Handle::current());
     let upkeep = RootUpkeep::start(Arc::clone(&host), root_limit)?;
-    Ok(Started { daemon, handle, host, root, socket, upkeep, state_dir, lock })
+    Ok(Started { daemon, handle, host, root, socket, upkeep, guard, state_dir, lock })
 }
 
 pub fn policy(config: &Config, root: &Root) -> Result<NodePolicy, Box<dyn Error>> {
@@ -167,9 +176,14 @@ fn root_limit(
     Ok(Some(limit))
 }
 
-fn watch_for_edits(daemon: Handle) -> Option<Arc<EditWatch>> {
+fn watch_for_edits(daemon: Handle) -> Option<EditWatch> {
     let warn = |cause: &_| tracing::warn!(%cause, "edits to cgroups will be noticed late; raise fs.inotify.max_user_instances");
     EditWatch::start(move |pod| daemon.notify_edited(pod)).inspect_err(warn).ok()
+}
+
+fn watch_for_brakes(daemon: Handle) -> Option<BrakeWatch> {
+    let warn = |cause: &_| tracing::warn!(%cause, "memory will grow late under a ceiling; raise fs.inotify.max_user_instances");
+    BrakeWatch::start(move |pod| daemon.notify_brake_reached(pod)).inspect_err(warn).ok()
 }
 
 /// Running processes stay in the cgroup root in which they started, so the root cannot change under them.

@@ -1,11 +1,13 @@
-//! Undoes the memory trials that a daemon has left unfinished. This uses neither the store nor the config,
+//! Undoes the memory trials and the brakes that a daemon has left. This uses neither the store nor the config,
 //! because a fault in one of them may be the reason why no daemon is running.
 
 use std::error::Error;
 use std::path::Path;
 
 use crate::host::actuate;
-use crate::host::cgroup::{self, Dir, Mount};
+use crate::host::cgroup::{self, Cgroup, Dir, Mount};
+use crate::host::runtime::guard;
+use crate::host::workload::lift_unit_brakes;
 
 /// Runs `resizelet undo-trials` for each daemon of this user that is not running. A failure in one cgroup
 /// does not stop the others, and the first error is returned.
@@ -24,15 +26,49 @@ pub fn command() -> Result<(), Box<dyn Error>> {
             running.push(state_dir);
         }
     }
-    for (dir, state_dir) in cgroup::adopted_in(mount.point()) {
-        if !running.contains(&state_dir) {
-            result = result.and(undo_in(&dir));
-        }
-    }
-    result
+    result.and(undo_adopted(mount.point(), |state_dir| !running.iter().any(|other| other == state_dir)))
 }
 
-/// Undoes the trials in the cgroup roots at or below `top` that belong to `state_dir`. The caller must hold
+/// Undoes the trials and brakes of the workloads that a daemon has adopted, if its state folder `is_away`.
+pub fn undo_adopted(top: &Path, is_away: impl Fn(&Path) -> bool) -> Result<(), Box<dyn Error>> {
+    let mut result = Ok(());
+    for (dir, _) in cgroup::adopted_in(top).iter().filter(|(_, state_dir)| is_away(state_dir)) {
+        result = result.and(undo_in(dir));
+    }
+    result.and(lift_unit_brakes(is_away, true).map_err(Box::from))
+}
+
+/// Runs `resizelet guard` for the daemon of `state_dir`. It holds no lock, and that daemon or the next may be at work.
+/// So it leaves the marks of the brakes, and the trials of cgroups that have none.
+pub fn guard(state_dir: &Path) -> Result<(), Box<dyn Error>> {
+    let mount = Mount::find()?;
+    let lift = |dir: &Dir| {
+        let undone = match dir.brake_mark() {
+            Ok(Some(_)) => actuate::undo_trial(dir),
+            _ => Ok(false),
+        };
+        match undone.and(actuate::lift_brake(dir).map_err(actuate::Error::from)) {
+            Ok(true) => {
+                tracing::warn!(cgroup = %dir.path().display(), "the daemon is away, so a brake is lifted")
+            }
+            Ok(false) => {}
+            Err(error) => tracing::error!("cannot lift a brake: {error}"),
+        }
+    };
+    Ok(guard::run(|| {
+        for (root, _) in cgroup::roots_in(mount.point()).iter().filter(|(_, owner)| owner == state_dir) {
+            root.visit_subtree(&mut |dir| lift(dir));
+        }
+        for (dir, _) in cgroup::adopted_in(mount.point()).iter().filter(|(_, owner)| owner == state_dir) {
+            lift(dir);
+        }
+        if let Err(why) = lift_unit_brakes(|owner| owner == state_dir, false) {
+            tracing::error!("cannot lift a brake: {why}");
+        }
+    })?)
+}
+
+/// Undoes the trials and brakes in the cgroup roots at or below `top` that belong to `state_dir`. The caller must hold
 /// that folder's lock.
 pub fn undo_own(top: &Path, state_dir: &Path) -> Result<(), Box<dyn Error>> {
     for (root, owner) in cgroup::roots_in(top) {
@@ -51,8 +87,9 @@ fn undo_below(root: &Dir) -> Result<(), Box<dyn Error>> {
 }
 
 fn undo_in(dir: &Dir) -> Result<(), Box<dyn Error>> {
-    if actuate::undo_trial(dir).map_err(|error| format!("cannot undo an unfinished trial: {error}"))? {
-        tracing::info!(cgroup = %dir.path().display(), "undid an unfinished trial");
+    let failed = |error| format!("cannot undo an unfinished trial or a brake: {error}");
+    if actuate::undo_trial_and_brake(dir).map_err(failed)? {
+        tracing::info!(cgroup = %dir.path().display(), "undid an unfinished trial or a brake");
     }
     Ok(())
 }

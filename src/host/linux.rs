@@ -122,6 +122,22 @@ impl Host for LinuxHost {
         }
     }
 
+    fn guard_brakes(&self) -> Result<(), String> {
+        self.runtime
+            .guard
+            .ensure_running()
+            .map_err(|cause| format!("cannot start the guard of its brakes: {cause}"))
+    }
+
+    fn watch_brakes(&self, pod: &Pod, levels: &[Level]) -> Result<(), String> {
+        let Some(watch) = &self.runtime.brakes else {
+            return if levels.is_empty() { Ok(()) } else { Err("there is no inotify instance".to_owned()) };
+        };
+        let cgroups: Vec<_> =
+            levels.iter().map(|&level| workload::cgroup_path(self.root(), pod, level)).collect();
+        watch.watch_once(pod.uid, &cgroups).map_err(|cause| cause.to_string())
+    }
+
     fn processes(&self) -> &dyn Processes {
         self
     }

@@ -20,7 +20,7 @@ pub mod workload;
 use std::path::{Path, PathBuf};
 
 use crate::model::{
-    Adoption, Credentials, Hook, HookCall, Pod, PodDefinition, ProcessId, Protection, ReadinessProbe,
+    Adoption, Credentials, Hook, HookCall, Level, Pod, PodDefinition, ProcessId, Protection, ReadinessProbe,
 };
 use actuate::Tiers;
 use workload::{NewPodError, Workload};
@@ -44,6 +44,13 @@ pub trait Host: Send + Sync {
     ) -> Result<Option<Adoption>, NewPodError>;
     /// The pod's workload, of whichever kind. This call does no I/O.
     fn workload<'a>(&'a self, pod: &'a Pod) -> Box<dyn Workload + 'a>;
+    /// Makes sure that a process is running which lifts all brakes if the daemon dies or stops answering.
+    fn guard_brakes(&self) -> Result<(), String>;
+
+    /// Has the node sent one `PodFact::BrakeReached` at the next memory event in these cgroups, in place of any that
+    /// were watched for the pod before.
+    fn watch_brakes(&self, pod: &Pod, levels: &[Level]) -> Result<(), String>;
+
     fn processes(&self) -> &dyn Processes;
 }
 

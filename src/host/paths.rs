@@ -7,6 +7,11 @@ use nix::unistd::{User, geteuid};
 
 pub const SYSTEM_SOCKET: &str = "/run/resizelet/resizelet.sock";
 
+/// Where the brakes that systemd keeps are recorded. Like those, the folder lasts until a reboot.
+pub fn unit_brakes() -> PathBuf {
+    socket().with_file_name("brakes")
+}
+
 pub fn socket() -> PathBuf {
     if geteuid().is_root() {
         SYSTEM_SOCKET.into()

@@ -7,7 +7,9 @@ use super::Host;
 use super::actuate::{self, Execution, PodCgroups};
 use super::workload::{Found, Prepared, Workload};
 use crate::model::{Obstacle, Pod, PodValues, Uid};
-use crate::node::{Observation, Plan, PlanEnd, PlanReport, PodFact, Task, Write};
+use crate::node::{
+    BrakeAction, BrakeCheck, BrakeReport, Observation, Plan, PlanEnd, PlanReport, PodFact, Task, Write,
+};
 
 pub enum TaskOutcome {
     /// The task is done, and the node must be told this.
@@ -58,6 +60,7 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
             let usage = open.get(uid).and_then(|all| all.try_map(|cgroup| cgroup.memory_usage()).ok());
             Some(PodFact::MemoryUsageRead(usage))
         }
+        Task::CheckBrakes(checks) => Some(PodFact::BrakesChecked(check_brakes(host, open, pod, &checks))),
         Task::Start { container, oom_score_adj } => {
             // The last exit may have come from a stop of the whole unit, which a restart would undo.
             if pod.status.containers[container].runs > 0 && host.is_root_gone() {
@@ -78,6 +81,8 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
         }),
         Task::TearDown { discard } => {
             open.lock().remove(&uid);
+            // Only a new watch can fail.
+            drop(host.watch_brakes(pod, &[]));
             Some(PodFact::TornDown(workload.tear_down(discard)))
         }
     };
@@ -114,6 +119,23 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFac
     }
 }
 
+/// The watches are set before the reading, so that no event after it is missed.
+fn check_brakes(host: &dyn Host, open: &OpenCgroups, pod: &Pod, checks: &[BrakeCheck]) -> BrakeReport {
+    let Some(cgroups) = open.get(pod.uid) else {
+        return BrakeReport { samples: Vec::new(), has_failed: true };
+    };
+    let is_braked = |check: &&BrakeCheck| matches!(check.action, BrakeAction::Watch | BrakeAction::Freeze);
+    let braked: Vec<_> = checks.iter().filter(is_braked).map(|check| check.level).collect();
+    let guarded = if braked.is_empty() { Ok(()) } else { host.guard_brakes() };
+    let watched = host.watch_brakes(pod, &braked);
+    let mut report = actuate::check_brakes(&cgroups, checks);
+    if let Err(why) = guarded.and(watched) {
+        tracing::debug!(pod = %pod.key, why, "its brakes are polled");
+        report.has_failed = true;
+    }
+    report
+}
+
 /// Reads a pod's files outside any task. It changes nothing, and asks no owner.
 pub fn read_files(host: &dyn Host, pod: &Pod) -> Option<PodValues> {
     host.workload(pod).open_cgroups().ok()?.try_map(|cgroup| actuate::read_values(&**cgroup)).ok()
@@ -137,7 +159,8 @@ fn is_running(workload: &dyn Workload) -> bool {
 /// Every plan first brings the tiers up to date, so that they are right when its caller gets an answer.
 fn begin_plan(host: &dyn Host, open: &OpenCgroups, pod: &Pod, plan: Plan) -> TaskOutcome {
     let cgroups = open.get(pod.uid).ok_or_else(|| "its cgroups are not open".to_owned());
-    match host.tiers().sync().map_err(|error| error.to_string()).and(cgroups) {
+    let guarded = if plan.brakes.is_empty() { Ok(()) } else { host.guard_brakes() };
+    match host.tiers().sync().map_err(|error| error.to_string()).and(guarded).and(cgroups) {
         Ok(cgroups) => TaskOutcome::Plan(Box::new(Execution::new(plan, Arc::clone(&pod.spec), cgroups))),
         Err(why) => {
             let report = PlanReport {

@@ -15,12 +15,15 @@ pub mod fixtures;
 pub use pod::admission::{Admission, Eviction, Pending, Reservation};
 pub use pod::adoption::{Adoption, Owner, OwnerKind, OwnerSettings};
 pub use pod::annotations::{
-    ADOPT_ANNOTATION, Annotations, BOOST_ANNOTATION, EVICTABLE_ANNOTATION, Protection, QOS_ANNOTATION,
-    ThrottlingFactor,
+    ADOPT_ANNOTATION, Annotations, BOOST_ANNOTATION, CEILING_ANNOTATION, EVICTABLE_ANNOTATION, Protection,
+    QOS_ANNOTATION, ThrottlingFactor,
 };
 pub use pod::author::{Author, LastChange, Recommendation};
 pub use pod::boost::{Boost, BoostAmount, BoostedRun};
 pub use pod::capabilities::Capabilities;
+pub use pod::ceiling::{
+    BrakeStatus, BrakeWait, Grown, GrownLimits, ceiling_text, parse_ceiling, validate_ceiling,
+};
 pub use pod::event::{Event, EventReason};
 pub use pod::hold::{FailedTrial, Hold, TrialFailure, TrialUnderWay};
 pub use pod::hook::{Hook, HookCall, HookPhase, HookState};
@@ -60,7 +63,7 @@ pub use resources::effective::{
 };
 pub use resources::files::{CPU_PERIOD_MICROS, CpuStat, File, FileValues, PodValues, Usage, Value};
 pub use resources::level::{Level, PerLevel};
-pub use resources::memory::{MemoryPressure, MemoryUsage, with_margin};
+pub use resources::memory::{MemoryPressure, MemoryUsage, brake_under, limit_with_brake_at, with_margin};
 pub use resources::quantity::{Quantity, approximate_bytes};
 pub use resources::shares::ShareScale;
 pub use resources::totals::QosClass;

@@ -24,6 +24,8 @@ impl EventReason {
             Self::ResizeWithdrawn => "ResizeWithdrawn",
             Self::MemoryThrottled => "MemoryThrottled",
             Self::MemoryThrottleLifted => "MemoryThrottleLifted",
+            Self::MemoryGrown => "MemoryGrown",
+            Self::MemoryCeilingReached => "MemoryCeilingReached",
             Self::CacheTooSmall => "CacheTooSmall",
             Self::MemoryLeftBehind => "MemoryLeftBehind",
             Self::CgroupDrift => "CgroupDrift",

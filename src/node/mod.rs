@@ -11,11 +11,12 @@
 //! |---|---|
 //! | `requests` | Whether a client's request is valid, and what it changes |
 //! | `reconcile` | What to do next on the machine, and what follows from each result |
-//! | `overrides` | What changes a size for a while: timed resizes, loans, parking and boosts |
+//! | `overrides` | What changes a size for a while: timed resizes, loans, parking, boosts and growth |
 //! | `allocate` | Who gets room |
 //! | `state` | Nothing. It holds the pods, the events and the catalog, and can undo changes to them |
 
 mod allocate;
+mod brakes;
 mod now;
 mod overrides;
 mod owner_settings;
@@ -40,8 +41,8 @@ use state::State;
 
 pub use now::Now;
 pub use reconcile::{
-    Action, Fact, Observation, Plan, PlanEnd, PlanProgress, PlanReport, PodFact, Preview, Rereads, RunReport,
-    Task, TrialOptions, Write, ordered_writes,
+    Action, BrakeAction, BrakeCheck, BrakeReport, Fact, Observation, Plan, PlanEnd, PlanProgress, PlanReport,
+    PlannedBrake, PodFact, Preview, Rereads, RunReport, Task, TrialOptions, Write, ordered_writes,
 };
 pub use refusal::{Preconditions, Refusal};
 pub use requests::{CreateOptions, Effect, RequestOptions, ResizeOptions};
@@ -235,7 +236,9 @@ impl Node {
     /// Says where the request that made `generation` stands. `InProgress(None)` will change by itself.
     pub fn outcome(&self, pod: &Pod, generation: u64) -> Outcome {
         match pod.outcome() {
-            _ if pod.intent.generation != generation => Outcome::Superseded,
+            _ if generation < pod.intent.generation - pod.intent.generations_by_ceiling => {
+                Outcome::Superseded
+            }
             Outcome::NotAdmitted(stored) => {
                 Outcome::NotAdmitted(fit::current_failure(&self.state, pod, &stored))
             }

@@ -46,6 +46,8 @@ pub fn claim_files(pod: &mut Pod) {
     let mut claimed: Vec<File> =
         File::ALL.into_iter().filter(|&file| manages(pod, allocated, file)).collect();
 
+    // A brake only takes the place of the owner's `memory.high` for a while, so `left_alone` still follows the owner.
+    claimed.extend(pod.ceiling().map(|_| File::MemoryHigh));
     let mut values = adoption.left_alone;
     if claimed.contains(&File::MemoryMax) {
         values[File::MemoryMax] =

@@ -2,16 +2,39 @@
 //!
 //! Each value is the one that the kernel will keep, so that a read-back can be compared exactly.
 
+use super::brakes::{self, Brake};
 use super::owner_settings;
 use crate::model::{
     CPU_PERIOD_MICROS, File, FileValues, Level, NODE_CRITICAL, NodePolicy, Pod, PodValues, Protection,
-    QosClass, Resource, Role, ShareScale, Sizing, ThrottlingFactor, Value,
+    QosClass, Resource, Role, ShareScale, Sizing, ThrottlingFactor, Value, brake_under,
 };
 
 const LEAST_QUOTA_MICROS: u64 = 1000;
 
 /// Returns what the files of a pod and its containers should hold under `sizing`.
 pub fn pod_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
+    let mut values = unbraked_values(policy, pod, sizing);
+    for brake in brakes::under(pod, sizing, &values) {
+        values[brake.level][File::MemoryHigh] = brake.memory_high();
+    }
+    values
+}
+
+/// Returns the brakes that the pod has under `sizing`.
+pub fn pod_brakes(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> Vec<Brake> {
+    match pod.ceiling() {
+        Some(_) => brakes::under(pod, sizing, &unbraked_values(policy, pod, sizing)),
+        None => Vec::new(),
+    }
+}
+
+/// Whether `value` is what the first container's brake is under `sizing`, or would be with a ceiling.
+pub fn is_value_of_brake(policy: &NodePolicy, pod: &Pod, sizing: &Sizing, value: Value) -> bool {
+    let limit = unbraked_values(policy, pod, sizing).containers[0][File::MemoryMax];
+    limit.number().is_some_and(|limit| value == Value::Number(brake_under(limit)))
+}
+
+fn unbraked_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
     let values = own_values(policy, pod, sizing);
     let Some(adoption) = &pod.status.adoption else { return values };
     let container = owner_settings::merge(pod, adoption, sizing, &values.containers[0]);
@@ -47,20 +70,20 @@ fn own_values(policy: &NodePolicy, pod: &Pod, sizing: &Sizing) -> PodValues {
 
     let containers = sizing.containers.iter().enumerate().map(|(index, own)| {
         let limits = sizing.with_inherited_limits(index).limits;
-        let ceiling = match own.limit(Resource::Memory) {
+        let upper = match own.limit(Resource::Memory) {
             // The pod's own `memory.high` covers it.
             None if sizing.pod.limit(Resource::Memory).is_some() => None,
             own_limit => own_limit.or(Some(policy.allocatable.memory)),
         };
         let request = own.request(Resource::Memory);
-        let high = policy.memory_high(policy.throttling(pod, Level::Container(index)), request, ceiling);
+        let high = policy.memory_high(policy.throttling(pod, Level::Container(index)), request, upper);
         cgroup(limits.cpu, container_weight(own.request(Resource::Cpu)), request, limits.memory, high)
     });
 
     let requests = sizing.requests(&pod.spec);
     let limit = |resource| sizing.limit(&pod.spec, resource);
-    let ceiling = limit(Resource::Memory).filter(|_| !sizing.pod.is_empty());
-    let high = policy.memory_high(policy.throttling(pod, Level::Pod), requests.memory, ceiling);
+    let upper = limit(Resource::Memory).filter(|_| !sizing.pod.is_empty());
+    let high = policy.memory_high(policy.throttling(pod, Level::Pod), requests.memory, upper);
     let weight = if pod.qos == QosClass::BestEffort { 1 } else { pod_weight(requests.cpu) };
     PodValues {
         pod: cgroup(limit(Resource::Cpu), weight, requests.memory, limit(Resource::Memory), high),
@@ -78,9 +101,9 @@ impl NodePolicy {
     }
 
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the formula truncates")]
-    fn memory_high(&self, factor: Option<ThrottlingFactor>, request: u64, ceiling: Option<u64>) -> Value {
-        let (Some(factor), Some(ceiling)) = (factor, ceiling) else { return Value::Max };
-        let high = request as f64 + factor.get() * ceiling.saturating_sub(request) as f64;
+    fn memory_high(&self, factor: Option<ThrottlingFactor>, request: u64, upper: Option<u64>) -> Value {
+        let (Some(factor), Some(upper)) = (factor, upper) else { return Value::Max };
+        let high = request as f64 + factor.get() * upper.saturating_sub(request) as f64;
         Some(self.in_pages(high as u64)).filter(|&high| high > Value::Number(request)).unwrap_or(Value::Max)
     }
 }

@@ -46,6 +46,7 @@ impl State {
     fn limits_of(&self, name: &str) -> Vec<CgroupLimit> {
         let Some(cgroup) = self.cgroups.get(name) else { return Vec::new() };
         let high = cgroup.mark.map_or(cgroup.values[File::MemoryHigh], |mark| mark.before);
+        let high = cgroup.brake_mark.unwrap_or(high);
         let amounts = [
             (LimitFile::CpuMax, cgroup.values[File::CpuMax].number().map(|quota| quota / 100)),
             (LimitFile::MemoryMax, cgroup.values[File::MemoryMax].number()),

@@ -9,14 +9,14 @@ use jiff::Timestamp;
 
 use super::Kernel;
 use super::owner::{AdoptedUnit, FakeOwner};
-use super::process::{FakeProcess, cgroup_name};
+use super::process::{FakeProcess, cgroup_name, name_of};
 use crate::daemon::event_loop::Handle;
 use crate::host::actuate::Tiers;
 use crate::host::workload::{self, NewPodError, Workload};
 use crate::host::{Host, Processes};
 use crate::model::{
-    Adoption, Credentials, File, Hook, HookCall, Pod, PodDefinition, ProcessId, Protection, ReadinessProbe,
-    Resource, Run, Uid,
+    Adoption, Credentials, File, Hook, HookCall, Level, Pod, PodDefinition, ProcessId, Protection,
+    ReadinessProbe, Resource, Run, Uid,
 };
 
 pub struct FakeHost {
@@ -97,6 +97,22 @@ impl Host for FakeHost {
             Some(adoption) => Box::new(AdoptedUnit { owner: &self.owner, pod, name: &adoption.owner.name }),
             None => Box::new(FakeProcess { host: self, pod }),
         }
+    }
+
+    /// [`Sim::crash`](super::Sim::crash) does the guard's work.
+    fn guard_brakes(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn watch_brakes(&self, pod: &Pod, levels: &[Level]) -> Result<(), String> {
+        let mut kernel = self.kernel.state();
+        for cgroup in kernel.cgroups.values_mut() {
+            cgroup.watcher.take_if(|uid| *uid == pod.uid);
+        }
+        for &level in levels {
+            kernel.cgroups.get_mut(&name_of(pod, level)).ok_or("it has no cgroup")?.watcher = Some(pod.uid);
+        }
+        Ok(())
     }
 
     fn processes(&self) -> &dyn Processes {

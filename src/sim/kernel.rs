@@ -9,7 +9,7 @@ use nix::errno::Errno;
 use super::load::Load;
 use crate::host::actuate::{PodCgroups, Tiers};
 use crate::host::cgroup::{Activity, Cgroup, Error, PeakMeter, Reclaimed, TrialMark};
-use crate::model::{File, FileValues, MemoryPressure, MemoryUsage, Pod, Value};
+use crate::model::{File, FileValues, MemoryPressure, MemoryUsage, Pod, Uid, Value};
 
 #[derive(Default)]
 pub struct FakeCgroup {
@@ -17,6 +17,10 @@ pub struct FakeCgroup {
     id: u64,
     pub values: FileValues,
     pub mark: Option<TrialMark>,
+    pub brake_mark: Option<Value>,
+    pub is_frozen_by_daemon: bool,
+    /// The pod that is told of the next memory event.
+    pub watcher: Option<Uid>,
     /// When `memory.high` last changed.
     high_since: Duration,
     pub load: Load,
@@ -55,6 +59,10 @@ pub struct Written {
     pub to: Value,
     /// It sets or lifts a trial's `memory.high`.
     pub is_for_trial: bool,
+    /// The cgroup is marked as having a brake.
+    pub is_braked: bool,
+    /// What `memory.max` held.
+    pub limit: Value,
     /// The cgroup's usage was read since [`State::usage_reads`] was last cleared.
     pub usage_was_read: bool,
     pub pinned: u64,
@@ -89,6 +97,8 @@ pub struct State {
     pub killed: Vec<String>,
     /// The cgroups whose workload then grew past its limit.
     pub outgrown: Vec<String>,
+    /// The pods that have had a memory event, and are yet to be told.
+    pub memory_events: Vec<Uid>,
     /// Reclaim and removal in this pod block their thread, and `blocked` counts the threads that do.
     blocking: Option<String>,
     pub blocked: usize,
@@ -111,6 +121,13 @@ impl State {
     /// Starts a process in a cgroup.
     pub fn populate(&mut self, name: &str) {
         self.cgroup(name).populated_since = Some(self.clock);
+    }
+
+    /// Freezing a pod freezes its containers.
+    pub fn is_frozen(&self, name: &str) -> bool {
+        let is_frozen_above =
+            self.cgroups.get(name.split('/').next().unwrap()).is_some_and(|pod| pod.is_frozen_by_daemon);
+        is_frozen_above || self.cgroups.get(name).is_some_and(|own| own.frozen || own.is_frozen_by_daemon)
     }
 
     pub fn remove(&mut self, name: &str) {
@@ -282,6 +299,8 @@ impl OpenCgroup {
             from: own.values[file],
             to,
             is_for_trial,
+            is_braked: own.brake_mark.is_some(),
+            limit: own.values[File::MemoryMax],
             usage_was_read: state.usage_reads.contains(&self.id),
             pinned,
             peak,
@@ -333,7 +352,7 @@ impl Cgroup for OpenCgroup {
     fn activity(&self) -> Result<Activity, Error> {
         let mut state = self.state()?;
         let populated = state.subtree(&self.name).any(|cgroup| cgroup.populated_since.is_some());
-        Ok(Activity { populated, frozen: state.cgroup(&self.name).frozen })
+        Ok(Activity { populated, frozen: state.is_frozen(&self.name) })
     }
 
     fn memory_pressure(&self) -> Result<MemoryPressure, Error> {
@@ -381,6 +400,32 @@ impl Cgroup for OpenCgroup {
     fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error> {
         self.state_for_change()?.cgroup(&self.name).mark = mark;
         Ok(())
+    }
+
+    fn brake_mark(&self) -> Result<Option<Value>, Error> {
+        Ok(self.state()?.cgroup(&self.name).brake_mark)
+    }
+
+    fn set_brake_mark(&self, lifted: Option<Value>) -> Result<(), Error> {
+        if self.brake_mark()? != lifted {
+            self.state_for_change()?.cgroup(&self.name).brake_mark = lifted;
+        }
+        Ok(())
+    }
+
+    fn freeze(&self) -> Result<(), Error> {
+        let mut state = self.state_for_change()?;
+        let own = state.cgroup(&self.name);
+        own.is_frozen_by_daemon |= !own.frozen;
+        Ok(())
+    }
+
+    fn thaw(&self) -> Result<bool, Error> {
+        let was_frozen = self.state()?.cgroup(&self.name).is_frozen_by_daemon;
+        if was_frozen {
+            self.state_for_change()?.cgroup(&self.name).is_frozen_by_daemon = false;
+        }
+        Ok(was_frozen)
     }
 
     fn set_oom_score_adj(&self, score: i32) -> Result<(), Error> {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::kernel::State;
-use crate::model::File;
 use crate::model::fixtures::MI;
+use crate::model::{File, Value};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Load {
@@ -18,6 +18,11 @@ pub enum Load {
     Climb {
         bytes_per_second: u64,
         up_to: u64,
+    },
+    /// Takes this much as soon as it may. At a `memory.high` it still takes `leak` bytes a second.
+    Leap {
+        bytes: u64,
+        leak: u64,
     },
     /// Fills all the room that it has with cache.
     Stream,
@@ -35,9 +40,11 @@ pub enum Load {
 impl State {
     pub fn pass(&mut self, time: Duration) {
         self.clock += time;
-        let busy = self.cgroups.iter().filter(|(_, cgroup)| cgroup.load != Load::Steady && !cgroup.frozen);
+        let busy =
+            self.cgroups.iter().filter(|(name, cgroup)| cgroup.load != Load::Steady && !self.is_frozen(name));
         for name in busy.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
             self.work(&name, time);
+            self.count_memory_events(&name);
         }
     }
 
@@ -53,6 +60,26 @@ impl State {
         own.anonymous = bytes.min(stalls_at.max(own.anonymous)).min(most);
         own.cache = own.cache.min(most.min(stalls_at).saturating_sub(own.anonymous));
         own.peak = own.peak.max(own.total());
+        self.count_memory_events(name);
+    }
+
+    /// Whether time must pass in small steps, for a workload to meet its brake when it would.
+    pub fn has_watched_load(&self) -> bool {
+        self.cgroups.values().any(|cgroup| cgroup.watcher.is_some())
+            && self.cgroups.values().any(|cgroup| match cgroup.load {
+                Load::Leap { bytes, .. } | Load::Climb { up_to: bytes, .. } => cgroup.anonymous < bytes,
+                load => load != Load::Steady,
+            })
+    }
+
+    /// A container that allocates counts an event in each cgroup that is at its `memory.high`.
+    fn count_memory_events(&mut self, name: &str) {
+        for cgroup in [name, name.split('/').next().unwrap()] {
+            if Value::Number(self.usage(cgroup).total) >= self.cgroup(cgroup).values[File::MemoryHigh] {
+                let watcher = self.cgroup(cgroup).watcher.take();
+                self.memory_events.extend(watcher);
+            }
+        }
     }
 
     /// The anonymous memory that `file` leaves room for.
@@ -68,6 +95,7 @@ impl State {
     fn work(&mut self, name: &str, time: Duration) {
         let over_time = |per_second: u64| per_second * u64::try_from(time.as_millis()).unwrap() / 1000;
         let room = self.room(name, File::MemoryMax).min(self.room(name, File::MemoryHigh)).min(4096 * MI);
+        let most = self.room(name, File::MemoryMax);
         let (clock, own) = (self.clock, self.cgroup(name));
         let cache_room = room.saturating_sub(own.anonymous);
         match own.load {
@@ -82,6 +110,14 @@ impl State {
             Load::Climb { bytes_per_second, up_to } => {
                 let wanted = (own.anonymous + over_time(bytes_per_second)).min(up_to);
                 self.want(name, wanted);
+            }
+            Load::Leap { bytes, leak } => {
+                let leaked = (own.anonymous + over_time(leak)).min(bytes);
+                own.anonymous = own.anonymous.max(leaked.min(most));
+                if leaked > most && !self.outgrown.iter().any(|earlier| earlier == name) {
+                    self.outgrown.push(name.to_owned());
+                }
+                self.want(name, bytes);
             }
             Load::Stream => own.cache = cache_room,
             Load::Read { bytes, bytes_per_wait } => {

@@ -29,7 +29,7 @@ use crate::daemon::store::{self, Batch};
 use crate::host::tasks::{self, OpenCgroups};
 use crate::host::{Host, actuate};
 use crate::model::{Amounts, NodePolicy, Pod, PodValues, parse_amounts};
-use crate::node::{Action, Fact, Node, Now, Stored, TierValues};
+use crate::node::{Action, Fact, Node, Now, PodFact, Stored, TierValues};
 use disk::Disk;
 use scheduler::Link;
 use workers::Job;
@@ -165,7 +165,9 @@ impl Sim {
     /// Requests go to the loop, and the keeper's reports join the facts that are on their way.
     /// Says whether there was a message.
     fn empty_inbox(&mut self) -> bool {
-        let mut any = false;
+        let memory_events = std::mem::take(&mut self.kernel.state().memory_events);
+        let mut any = !memory_events.is_empty();
+        self.facts.extend(memory_events.into_iter().map(|uid| Fact::Pod(uid, PodFact::BrakeReached)));
         while let Ok(event_loop::Queued { message, .. }) = self.inbox.receiver.try_recv() {
             any = true;
             match message {
@@ -203,9 +205,16 @@ impl Sim {
         self.open = OpenCgroups::default();
         self.kernel.state().writes_until_crash = None;
         let cgroups: Vec<String> = self.kernel.state().cgroups.keys().cloned().collect();
-        for name in cgroups.iter().filter(|name| !owner::is_owners_cgroup(name)) {
-            // If this fails, the pod's first reading tries again.
-            let _ = actuate::undo_trial(&*self.kernel.open(name));
+        for name in &cgroups {
+            self.kernel.state().cgroup(name).watcher = None;
+            let cgroup = self.kernel.open(name);
+            if !owner::is_owners_cgroup(name)
+                || cgroup.brake_mark().unwrap().is_some()
+                || cgroup.thaw().is_err()
+            {
+                // If this fails, the pod's first reading or check tries again.
+                let _ = actuate::undo_trial_and_brake(&*cgroup);
+            }
         }
         // What the last daemon saw of the units may never have been stored.
         for unit in self.host.owner.state().units.values_mut() {
@@ -248,7 +257,10 @@ impl Sim {
         }
         let next =
             self.next_job_time().into_iter().chain(self.event_loop.next_deadline()).fold(until, Instant::min);
-        let time = next.saturating_duration_since(self.now.steady);
+        let mut time = next.saturating_duration_since(self.now.steady);
+        if self.kernel.state().has_watched_load() {
+            time = time.min(Duration::from_millis(100));
+        }
         if !time.is_zero() {
             self.pass(time);
         }

@@ -131,6 +131,7 @@ impl FakeOwner {
             let mut kernel = self.kernel.state();
             let recorded = kernel.cgroup(&record_name(name)).values;
             kernel.cgroup(name).values = recorded;
+            kernel.cgroup(name).brake_mark = kernel.cgroup(&record_name(name)).brake_mark;
             kernel.populate(name);
         }
         unit.incarnation.is_some()
@@ -199,13 +200,22 @@ impl FakeOwner {
     }
 
     /// The record takes the limits that are in force, apart from the `memory.high` of a trial.
-    fn record_limits(&self, name: &str) {
+    fn record_limits(&self, name: &str, keeps_memory_high: bool) {
         let mut kernel = self.kernel.state();
         let mut values = kernel.cgroup(name).values;
         if let Some(mark) = kernel.cgroup(name).mark {
             values[File::MemoryHigh] = mark.before;
         }
-        kernel.cgroup(&record_name(name)).values = values;
+        let brake_mark = kernel.cgroup(name).brake_mark;
+        // Docker has no setting for `memory.high`.
+        if !keeps_memory_high {
+            values[File::MemoryHigh] = kernel.cgroup(&record_name(name)).values[File::MemoryHigh];
+        }
+        let record = kernel.cgroup(&record_name(name));
+        record.values = values;
+        record.brake_mark = brake_mark
+            .or(record.brake_mark)
+            .filter(|&lifted| keeps_memory_high && values[File::MemoryHigh] < lifted);
     }
 }
 
@@ -234,13 +244,14 @@ impl AdoptedUnit<'_> {
     fn manage_running(&self) -> Result<PodCgroups, String> {
         if self.pod.status.in_progress.is_some() {
             self.owner.connect()?;
-            self.owner.record_limits(self.name);
+            self.owner.record_limits(self.name, self.pod.capabilities().keeps_memory_high);
         }
         Ok(self.open_running())
     }
 
     /// A lower memory limit and a `memory.high` go to the kernel even if the owner does not answer.
     fn open_running(&self) -> PodCgroups {
+        let keeps_memory_high = self.pod.capabilities().keeps_memory_high;
         let (owner, name) = (self.owner.clone(), self.name.to_owned());
         self.as_pod(self.owner.kernel.open_with_writer(self.name, move |cgroup, file, value| {
             let needs_owner = match file {
@@ -253,7 +264,7 @@ impl AdoptedUnit<'_> {
             }
             cgroup.write(file, value)?;
             owner.connect().map_err(Error::Owner)?;
-            owner.record_limits(&name);
+            owner.record_limits(&name, keeps_memory_high);
             Ok(())
         }))
     }
@@ -340,9 +351,12 @@ impl Workload for AdoptedUnit<'_> {
         if !discard {
             self.stop(0, Duration::ZERO)?;
         }
-        match self.open_cgroups() {
-            Ok(all) => actuate::undo_trial(&*all.containers[0]).map(drop).map_err(|why| why.to_string()),
-            Err(_) => Ok(()),
+        for name in [self.name.to_owned(), record_name(self.name)] {
+            if self.owner.kernel.state().has(&name) {
+                actuate::undo_trial_and_brake(&*self.owner.kernel.open(&name))
+                    .map_err(|why| why.to_string())?;
+            }
         }
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use crate::host::actuate::PodCgroups;
 use crate::host::cgroup::{ChainReader, Error};
 use crate::host::runtime::Report;
 use crate::host::workload::{Prepared, Workload};
-use crate::model::{Exit, ExitReason, LimitChain, Pod, ProcessId, Run, Usage};
+use crate::model::{Exit, ExitReason, Level, LimitChain, Pod, ProcessId, Run, Usage};
 use crate::node::PodFact;
 
 pub const TERMINATED: i32 = 143;
@@ -25,6 +25,13 @@ pub fn cgroup_name(pod: &Pod, container: usize) -> String {
     match &pod.status.adoption {
         Some(adoption) => adoption.owner.name.clone(),
         None => format!("{}/{}", pod.key.name, pod.spec.containers[container].name),
+    }
+}
+
+pub fn name_of(pod: &Pod, level: Level) -> String {
+    match level {
+        Level::Pod => pod.key.name.clone(),
+        Level::Container(index) => cgroup_name(pod, index),
     }
 }
 

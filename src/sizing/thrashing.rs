@@ -15,14 +15,14 @@ const SCATTERED_BYTES_PER_WAIT: u64 = 32 << 10;
 /// One bad slice does not count, because the workload may only be reloading what the first reclaim took.
 const SLICES_IN_A_ROW: u32 = 2;
 
-#[derive(Clone, Copy)]
+#[derive(Debug, Clone, Copy)]
 pub struct PressureSample {
     pub counters: MemoryPressure,
     /// How often the workload's threads have waited. The caller needs to read it only after new refaults.
     pub thread_waits: Option<u64>,
 }
 
-/// Judges the time of a trial in slices.
+/// Judges the time in slices.
 pub struct ThrashingDetector {
     slice_began: Instant,
     last: PressureSample,
@@ -46,8 +46,9 @@ impl ThrashingDetector {
         now - self.slice_began
     }
 
-    pub fn has_new_refaults(&self, counters: &MemoryPressure) -> bool {
-        counters.refaults > self.last.counters.refaults
+    /// The count of refaults when the slice began.
+    pub fn refaults(&self) -> u64 {
+        self.last.counters.refaults
     }
 
     /// Whether it takes another slice to tell what the workload does.

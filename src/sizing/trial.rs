@@ -102,7 +102,7 @@ impl Trial {
     }
 
     pub fn has_new_refaults(&self, counters: &MemoryPressure) -> bool {
-        self.thrashing.has_new_refaults(counters)
+        counters.refaults > self.thrashing.refaults()
     }
 
     pub fn add_sample(&mut self, sample: Sample, now: Instant) -> Verdict {

@@ -1,6 +1,7 @@
 //! The installed package, with real systemd and real Docker. `integration/installed` installs it first.
 
 mod adoption;
+mod ceiling;
 mod owner_settings;
 mod owners;
 mod package;

@@ -57,7 +57,9 @@ fn memory_grows_after_a_kill_and_a_held_decrease_ends_in_a_restart() {
     let node = Node::start();
     write_policy(&node, json!({"resourcePolicy": only("memory", "256Mi")}));
     let mut autoscaler = start_autoscaler(&node);
-    let db = node.run("db --memory 64Mi --restart Always --labels scaled=yes -- workload leap 70");
+    let db = node.run(
+        "db --memory 64Mi --memory-ceiling none --restart Always --labels scaled=yes -- workload leap 70",
+    );
     let cgroup = db.cgroup();
     let leap = |restarts: u32| {
         let pod = node.pod_when("db", "it runs", |pod| {
@@ -82,6 +84,24 @@ fn memory_grows_after_a_kill_and_a_held_decrease_ends_in_a_restart() {
     let _autoscaler = start_autoscaler(&node);
     node.pod_when("db", "it has restarted", |pod| pod.container()["restartCount"] == 2);
     assert_eq!(cgroup.mebibytes("memory.max"), 48);
+}
+
+#[test]
+fn a_pod_that_it_has_lowered_survives_a_leap() {
+    let node = Node::start();
+    let mut policy = only("memory", "16Mi");
+    policy["containerPolicies"][0]["minAllowed"] = json!({"memory": "16Mi"});
+    write_policy(&node, json!({"resourcePolicy": policy}));
+    let _autoscaler = start_autoscaler(&node);
+    let db = node.run("db --memory 128Mi --labels scaled=yes -- workload leap 70");
+    node.pod_when("db", "it is lowered", |pod| {
+        let ceiling = &pod.0["status"]["memoryCeiling"];
+        ceiling["ceiling"] == "128Mi"
+            && ceiling["limits"][0]["limit"] == "16Mi"
+            && pod.resize_conditions().is_empty()
+    });
+    signal(db.pid(), SIGUSR1);
+    db.cgroup().wait_for_memory("anon", 70);
 }
 
 #[test]

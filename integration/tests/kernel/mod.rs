@@ -1,6 +1,7 @@
 mod adopt;
 mod autoscaler;
 mod bad_input;
+mod ceiling;
 mod commands;
 mod during_trial;
 mod effective;

@@ -1,5 +1,6 @@
 //! Runs the autoscaler's decisions in a closed loop with a simulated container and node.
 
+mod ceiling;
 mod policies;
 mod rules;
 mod traces;
@@ -11,7 +12,7 @@ use jiff::Timestamp;
 use super::inputs::Inputs;
 use super::node_snapshot::NodeSnapshot;
 use super::pod_scaler::PodScaler;
-use super::pod_snapshot::{PodSnapshot, PodState};
+use super::pod_snapshot::{Ceiling, PodSnapshot, PodState};
 use super::signal_state::SignalState;
 use super::status::RecommendationStatus;
 use super::updater::{Action, Update};
@@ -49,6 +50,7 @@ struct Simulation {
     counters: Counters,
     restart_helps: bool,
     status: RecommendationStatus,
+    /// A new ceiling shows only in `pod`.
     actions: Vec<RecordedAction>,
     reserved_cpu_seconds: f64,
     throttled: Duration,
@@ -70,6 +72,7 @@ impl Simulation {
             is_flexible: false,
             is_restartable: true,
             is_boosted: false,
+            ceiling: Ceiling::Unset,
             desired: pod.sizing.clone(),
             allocated: pod.sizing.clone(),
             actual: pod.sizing,
@@ -97,6 +100,12 @@ impl Simulation {
         }
     }
 
+    /// A container then dies at its limit.
+    fn without_ceiling(mut self) -> Self {
+        self.pod.ceiling = Ceiling::ByPerson(None);
+        self
+    }
+
     fn size(&self) -> Resources {
         self.pod.actual.containers[0]
     }
@@ -115,7 +124,8 @@ impl Simulation {
             self.counters.throttled_periods += micros / 100_000;
             self.throttled += time;
         }
-        let fits = self.size().limit(Resource::Memory).is_none_or(|limit| pinned <= limit);
+        let most = self.size().memory_limit_or_max().max(self.pod.ceiling.bytes().unwrap_or(0));
+        let fits = pinned <= most;
         self.counters.oom_kills += u64::from(!fits);
         self.counters.pinned_bytes = if fits { pinned } else { 0 };
         self.counters.memory_bytes = self.counters.memory_bytes.max(self.counters.pinned_bytes);
@@ -128,7 +138,9 @@ impl Simulation {
         self.status = decision.status;
         if let Some(Update { action, reason }) = decision.update {
             self.apply(&action);
-            self.actions.push(RecordedAction { seconds_since_start: self.seconds(), action, reason });
+            if !matches!(action, Action::SetCeiling(_)) {
+                self.actions.push(RecordedAction { seconds_since_start: self.seconds(), action, reason });
+            }
         }
         self.admit();
     }
@@ -148,6 +160,7 @@ impl Simulation {
                 pod.desired = sizing.clone();
                 pod.external_change_time = None;
             }
+            Action::SetCeiling(bytes) => pod.ceiling = Ceiling::ByController(*bytes),
             Action::Restart => pod.is_decrease_held &= !self.restart_helps,
             Action::Park => pod.state = PodState::ParkedByAutoscaler,
             Action::Wake => pod.state = PodState::Active,

@@ -24,7 +24,7 @@ fn it_grows_within_a_second_on_each_kind_of_shortage() {
         ),
     ];
     for (cause_shortage, cause) in cases {
-        let mut sim = Simulation::new("100m 100Mi", "");
+        let mut sim = Simulation::new("100m 100Mi", "").without_ceiling();
         sim.counters.stalled_micros = Some(0);
         sim.run(5, 10, 10);
         for _ in 0..3 {
@@ -36,7 +36,7 @@ fn it_grows_within_a_second_on_each_kind_of_shortage() {
 
 #[test]
 fn a_gap_in_the_samples_does_not_decay_the_peak_or_hide_an_oom_kill() {
-    let mut sim = Simulation::new("1 100Mi", "");
+    let mut sim = Simulation::new("1 100Mi", "").without_ceiling();
     sim.run(1, 0, 10);
     sim.step(Duration::from_hours(1), 0, 101 * MI);
     assert_eq!(sim.size(), resources("1 150Mi"));
@@ -215,7 +215,7 @@ fn it_warns_of_a_misspelt_container_and_not_of_a_pending_increase() {
 
 #[test]
 fn during_a_boost_memory_grows_and_cpu_is_left_alone() {
-    let mut sim = Simulation::new("100m 100Mi", "");
+    let mut sim = Simulation::new("100m 100Mi", "").without_ceiling();
     sim.pod.is_boosted = true;
     sim.run(1, 1000, 10);
     sim.step(STEP, 250_000, 101 * MI);
@@ -224,7 +224,7 @@ fn during_a_boost_memory_grows_and_cpu_is_left_alone() {
 
 #[test]
 fn a_decrease_that_a_limit_range_forbids_does_not_block_growth() {
-    let mut sim = Simulation::new("200m 100Mi", "");
+    let mut sim = Simulation::new("200m 100Mi", "").without_ceiling();
     let pod = Bounds { min: PerResource { cpu: Some(200), memory: None }, ..Bounds::default() };
     sim.node.limit_ranges.push(LimitRange { namespace: "default".into(), pod, ..LimitRange::default() });
     sim.run(60, 0, 10);

@@ -126,7 +126,11 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
     Ok(PodDefinition {
         key,
         labels: arguments.labels.into_iter().collect(),
-        annotations: annotations.into_iter().map(|(key, value)| (key.to_owned(), value)).collect(),
+        annotations: annotations
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .chain(arguments.resources.ceiling_annotation()?)
+            .collect(),
         spec: PodSpec { containers, priority: arguments.priority, ..PodSpec::default() },
         sizing: Sizing { pod: Resources::default(), containers: vec![resources] },
     })

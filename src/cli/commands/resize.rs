@@ -73,8 +73,11 @@ impl PodArguments {
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
     let changes = arguments.resources.changes()?;
-    if changes == ResourceChanges::default() {
-        reject!("say what to change; values go with flags: --cpu, --memory, --requests or --limits");
+    let memory_ceiling = arguments.resources.ceiling()?.into_wire();
+    if changes == ResourceChanges::default() && memory_ceiling.is_none() {
+        reject!(
+            "say what to change; values go with flags: --cpu, --memory, --requests, --limits or --memory-ceiling"
+        );
     }
     let key = arguments.pod_arguments.key(context)?;
     let change = SizingChange {
@@ -89,6 +92,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
         attribution: arguments.pod_arguments.attribution(),
         duration: arguments.duration.and_then(|time| time.try_into().ok()),
         take_from: lender.map(|key| key.name).unwrap_or_default(),
+        memory_ceiling,
         ..change.into_wire(&key.namespace, &key.name)
     };
     Ok(send(&mut context.connect().await?, request, &arguments.options).await?)

@@ -41,7 +41,7 @@ const VARIABLES_OF_THE_CALLER: [&str; 14] = [
 
 #[derive(clap::Args)]
 #[command(after_help = "The command runs in this directory, with this environment.\n\n\
-    Example:\n  resizectl run web --cpu 500m --memory 256Mi -- ./server --port 8080")]
+    Example:\n  resizectl run web --cpu 500m --memory 256Mi --memory-ceiling 2Gi -- ./server --port 8080")]
 pub struct Arguments {
     /// A name for the pod and its container
     name: String,
@@ -237,7 +237,10 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
     Ok(PodDefinition {
         key,
         labels: arguments.labels.into_iter().collect(),
-        annotations: [(QOS_ANNOTATION.to_owned(), "flexible".to_owned())].into(),
+        annotations: [(QOS_ANNOTATION.to_owned(), "flexible".to_owned())]
+            .into_iter()
+            .chain(arguments.resources.ceiling_annotation()?)
+            .collect(),
         spec: PodSpec {
             containers: vec![container],
             priority: arguments.priority,

@@ -39,6 +39,7 @@ pub fn pod(pod: &v1::Pod) -> Result<Value, Invalid> {
         "lastChange": status.last_change.as_ref().map(|change| author_and_time(change.author.as_ref(), change.time)),
         "lent": status.lent.iter().map(loan).collect::<Value>(),
         "recommendation": status.recommendation.as_ref().map(recommendation),
+        "memoryCeiling": status.memory_ceiling.as_ref().map(super::ceiling::to_json),
         "qosClass": qos_class(&status),
         "observedGeneration": status.observed_generation,
         "startTime": time(status.start_time),

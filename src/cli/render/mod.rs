@@ -1,5 +1,6 @@
 //! Formats and prints the results of commands.
 
+pub mod ceiling;
 pub mod columns;
 pub mod describe;
 pub mod json;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::ceiling;
 use super::output::escape_control;
 use super::style::{Style, Tone};
 use super::tables::{effective_totals, resize_state, rounded};
@@ -87,11 +88,17 @@ pub fn draw(earlier: &Sample, later: &Sample, style: Style) -> Vec<String> {
     let width = later.pods.iter().map(|pod| name_of(pod).len()).max().unwrap_or(0).clamp(3, MAX_NAME_WIDTH);
     let [cpu, memory] =
         ["CPU", "MEMORY"].map(|name| format!("{name:<12}{:>8}{:>8}{:>8}", "USED", "REQUEST", "LIMIT"));
+    // The columns of a ceiling are shown only if some pod has one.
+    let has_ceilings = later.pods.iter().any(|pod| pod.status.memory_ceiling.is_some());
+    let ceiling_columns = |cells: [String; 4]| -> String {
+        cells.iter().filter(|_| has_ceilings).map(|cell| format!("{cell:>9}")).collect()
+    };
+    let growth = ceiling_columns(ceiling::TOP_HEADING.map(str::to_owned));
     lines.extend([
         String::new(),
         style.paint(
             Tone::Heading,
-            format_args!("{:<width$}  {cpu}  THROTTLED  {memory}   PRESSURE  RESIZE", "POD"),
+            format_args!("{:<width$}  {cpu}  THROTTLED  {memory}{growth}   PRESSURE  RESIZE", "POD"),
         ),
     ]);
 
@@ -120,8 +127,10 @@ pub fn draw(earlier: &Sample, later: &Sample, style: Style) -> Vec<String> {
             "-" => "-".to_owned(),
             pending => style.paint(Tone::Warning, pending),
         };
+        let cells = pod.status.memory_ceiling.as_ref().map(ceiling::top_cells);
+        let growth = ceiling_columns(cells.unwrap_or(["-"; 4].map(str::to_owned)));
         lines.push(format!(
-            "{:<width$.width$}  {cpu}  {throttled:>9}  {memory}  {pressure:>9}  {resize}",
+            "{:<width$.width$}  {cpu}  {throttled:>9}  {memory}{growth}  {pressure:>9}  {resize}",
             name_of(pod)
         ));
     }

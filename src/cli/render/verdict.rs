@@ -72,6 +72,7 @@ pub fn resize(reply: v1::ResizePodResponse, done: &str, dry_run: bool) -> String
     {
         lines.push(format!("It goes back {}.", describe_timed(timed)));
     }
+    lines.extend(super::ceiling::note(&pod.status));
     lines.extend(preemption_note(&pod, dry_run));
     lines.extend(reply.restarted.iter().map(|container| format!("Container {container} was restarted.")));
     lines.extend(reply.plan.iter().flat_map(describe_plan));
@@ -130,7 +131,9 @@ pub fn adopted(pod: &PodView, verdict: &v1::Verdict) -> String {
     let [cpu, memory] = Resource::ALL.map(|resource| amount(resource, limits.limit(resource), "none"));
     let head = format!("pod/{} adopted: {owner}, limited to cpu={cpu},memory={memory}", pod.metadata.name);
     match verdict.outcome() {
-        Outcome::Applied => head,
+        Outcome::Applied => {
+            [head].into_iter().chain(super::ceiling::note(&pod.status)).collect::<Vec<_>>().join("\n  ")
+        }
         _ => {
             format!("{head}\n  The rest is not in force yet: {}.\n  resizelet keeps trying.", verdict.message)
         }

@@ -13,8 +13,9 @@ use crate::host::cgroup::ChainReader;
 use crate::host::effective::read_chains;
 use crate::host::{memory, workload};
 use crate::model::{
-    ADOPT_ANNOTATION, Bound, Credentials, Difference, Invalid, Level, Obstacle, Outcome, Pod, PodDefinition,
-    PodKey, Recommendation, Resource, SizingChange, Uid, check_trial_window, reject,
+    ADOPT_ANNOTATION, Bound, Change, Credentials, Difference, Invalid, Level, Obstacle, Outcome, Pod,
+    PodDefinition, PodKey, Recommendation, Resource, SizingChange, Uid, ceiling_text, check_trial_window,
+    parse_ceiling, reject,
 };
 use crate::node::{CreateOptions, Effect, Preconditions, Refusal, RequestOptions, ResizeOptions};
 use crate::v1;
@@ -63,6 +64,7 @@ impl Service {
             lasts: lifetime(request.duration)?,
             lender: lender.map(|name| PodKey::new(&key.namespace, name)).transpose()?,
             restart: request.restart,
+            ceiling: ceiling_change(request.memory_ceiling)?,
         };
         let timing = Timing { wait: wait(request.wait)?, trial: trial_window(request.trial_window)? };
         let answer = self.daemon.resize(key, change, options, timing, mode(request.dry_run)).await?;
@@ -262,6 +264,12 @@ pub fn options(
     attribution: Option<v1::Attribution>,
 ) -> Result<RequestOptions, Invalid> {
     Ok(RequestOptions { expected: expected(preconditions)?, author: Arc::new(caller.author(attribution)?) })
+}
+
+fn ceiling_change(given: Option<v1::Change>) -> Result<Change, Invalid> {
+    let change = Change::from_wire(given);
+    parse_ceiling(&ceiling_text(change.applied_to(None))).map_err(|why| why.within("the memory ceiling"))?;
+    Ok(change)
 }
 
 fn lifetime(given: Option<prost_types::Duration>) -> Result<Option<Duration>, Invalid> {

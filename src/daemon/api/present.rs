@@ -9,7 +9,7 @@ use crate::formats::proto::{pod_level, recommended_to_wire, time_to_wire};
 use crate::host::workload::cgroup_path;
 use crate::model::{
     Bound, ContainerState, Difference, Event, Exit, Hold, Level, NoVictimsCause, Obstacle, Outcome, Pending,
-    Phase, Pod, PodKey, QosClass, Role, TrialFailure, Uid, Usage, Wait,
+    Phase, Pod, PodKey, QosClass, Resource, Role, TrialFailure, Uid, Usage, Wait,
 };
 use crate::node::{Effect, Preview};
 use crate::v1::{self, container_state::State};
@@ -94,6 +94,7 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
         lent: (pod.overrides.lent.iter())
             .map(|loan| v1::Loan { borrower: loan.borrower_name.clone(), amounts: Some(loan.amounts.into()) })
             .collect(),
+        memory_ceiling: pod.ceiling().map(|ceiling| memory_ceiling(pod, ceiling)),
         restartable: pod.is_restartable(),
         recommendation: pod.intent.recommendation.as_ref().map(|own| v1::Recommendation {
             author: Some(own.author.as_ref().into()),
@@ -101,6 +102,28 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
             containers: recommended_to_wire(own.containers.clone()),
             warning: own.warning,
         }),
+    }
+}
+
+fn memory_ceiling(pod: &Pod, ceiling_bytes: u64) -> v1::MemoryCeiling {
+    let (base, brakes) = (pod.base(), &pod.status.brakes);
+    let limit = |level| {
+        let wait = brakes.wait_of(level);
+        Some(v1::GrowingLimit {
+            container: pod.spec.container_name(level).unwrap_or_default().to_owned(),
+            base_bytes: base[level].limit(Resource::Memory)?,
+            base_request_bytes: base[level].requests.memory,
+            limit_bytes: pod.actual()[level].limit(Resource::Memory),
+            wait_start_time: wait.map(|wait| time_to_wire(wait.since)),
+            brake_lifted: wait.is_some_and(|wait| wait.is_lifted),
+        })
+    };
+    v1::MemoryCeiling {
+        ceiling_bytes,
+        by_controller: pod.intent.ceiling_is_controllers,
+        limits: base.levels().filter_map(limit).collect(),
+        growths: brakes.growths,
+        brake_time: brakes.waited.try_into().ok(),
     }
 }
 

@@ -255,6 +255,11 @@ impl Handle {
         futures_lite::future::block_on(self.send_in_turn(Message::Fact(Fact::Pod(pod, PodFact::Edited))));
     }
 
+    /// This takes no place in the queue, because each check of a pod's brakes leads to at most one for each cgroup.
+    pub fn notify_brake_reached(&self, pod: Uid) {
+        self.send(Message::Fact(Fact::Pod(pod, PodFact::BrakeReached)));
+    }
+
     /// Blocks while the queue is full.
     pub fn notify_clock_set(&self) {
         futures_lite::future::block_on(self.send_in_turn(Message::Fact(Fact::ClockSet)));

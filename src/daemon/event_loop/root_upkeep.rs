@@ -138,6 +138,7 @@ impl RootLimit {
         let trial = TrialOptions { window: self.window, blocked, ..TrialOptions::default() };
         let plan = Plan {
             from,
+            brakes: Vec::new(),
             growth: Vec::new(),
             writes: vec![write],
             oom_scores: Vec::new(),

@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 
 use super::{Labels, PREFIX, is_deferred, priority_bucket, register};
 use crate::host::runtime::service_log;
-use crate::model::{Amounts, File, Obstacle, Pod};
+use crate::model::{Amounts, File, Level, Obstacle, Pod, Resource};
 use crate::node::Node;
 
 pub fn of(node: &Node) -> Registry {
@@ -49,6 +49,32 @@ pub fn of(node: &Node) -> Registry {
         count(|pod| pod.trial().is_some()),
     );
 
+    gauge(
+        "pods_at_memory_brake",
+        "Pods that are waiting at a brake for a higher memory limit",
+        count(|pod| pod.status.brakes.waits.iter().any(|wait| !wait.is_lifted)),
+    );
+    gauge(
+        "pods_past_memory_brake",
+        "Pods that need more memory and have lost their brake, so that they can be killed",
+        count(|pod| pod.status.brakes.waits.iter().any(|wait| wait.is_lifted)),
+    );
+    let limits = limits_under_ceilings(node);
+    let at_ceiling =
+        limits.iter().filter(|limit| limit.in_force >= limit.ceiling && limit.in_force > limit.base);
+    gauge(
+        "memory_limits_at_ceiling",
+        "Memory limits that have grown to their ceiling",
+        at_ceiling.count() as f64,
+    );
+    let sum = |part: fn(&GrowingLimit) -> u64| limits.iter().map(|limit| part(limit) as f64).sum();
+    gauge(
+        "memory_ceiling_base_bytes",
+        "The bases of all memory limits that have a ceiling",
+        sum(|limit| limit.base),
+    );
+    gauge("memory_ceiling_limit_bytes", "What those limits are now", sum(|limit| limit.in_force));
+    gauge("memory_ceiling_bytes", "What those limits may grow to", sum(|limit| limit.ceiling));
     // The root's `memory.min` covers both kinds of protection.
     let [min, low] =
         [File::MemoryMin, File::MemoryLow].map(|file| node.tier_values().root[file].number().unwrap_or(0));
@@ -85,4 +111,29 @@ pub fn of(node: &Node) -> Registry {
         series(if is_deferred(pod) { "deferred" } else { "infeasible" }, priority_bucket(pod)).inc();
     }
     registry
+}
+
+struct GrowingLimit {
+    base: u64,
+    in_force: u64,
+    ceiling: u64,
+}
+
+/// A pod-level limit stands for those of its containers, so that no memory is counted twice.
+fn limits_under_ceilings(node: &Node) -> Vec<GrowingLimit> {
+    let mut limits = Vec::new();
+    for pod in node.pods().filter(|pod| pod.status.finished_at.is_none()) {
+        let Some(ceiling) = pod.ceiling() else { continue };
+        let has_pod_limit = pod.base().pod.limit(Resource::Memory).is_some();
+        for level in pod.base().levels().filter(|&level| (level == Level::Pod) == has_pod_limit) {
+            let [base, in_force] =
+                [pod.base(), pod.actual()].map(|sizing| sizing[level].limit(Resource::Memory));
+            limits.extend(base.zip(in_force).map(|(base, in_force)| GrowingLimit {
+                base,
+                in_force,
+                ceiling,
+            }));
+        }
+    }
+    limits
 }

@@ -3,13 +3,17 @@
 mod gauges;
 mod http;
 
+use std::sync::atomic::AtomicU64;
+
 use jiff::Timestamp;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::model::{AdmissionFailure, Amounts, Bound, ExitReason, Hold, Level, Pod, TrialFailure};
+use crate::model::{
+    AdmissionFailure, Amounts, Bound, BrakeStatus, ExitReason, Hold, Level, Pod, TrialFailure,
+};
 use crate::node::PodChange;
 
 pub use http::serve;
@@ -38,6 +42,9 @@ pub struct Metrics {
     trials: Counter,
     preemptions: Counter,
     oom_kills: Counter,
+    growths: Counter,
+    brake_seconds: Counter<f64, AtomicU64>,
+    brake_deadlines: Counter,
 }
 
 fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
@@ -101,6 +108,24 @@ impl Default for Metrics {
                 "OOM kills that ended a container, or hit an adopted workload",
                 Counter::default(),
             ),
+            growths: register(
+                all,
+                "memory_growths",
+                "Memory limits that were raised under a ceiling",
+                Counter::default(),
+            ),
+            brake_seconds: register(
+                all,
+                "memory_brake_seconds",
+                "Time that workloads have waited at their brakes",
+                Counter::default(),
+            ),
+            brake_deadlines: register(
+                all,
+                "memory_brake_deadlines",
+                "Brakes that were lifted because no memory came in time",
+                Counter::default(),
+            ),
             registry,
         }
     }
@@ -116,7 +141,16 @@ impl Metrics {
             self.count_deferral(before, after, changes, now);
             self.count_actuation(before, after, now);
             self.count_kills(before, after);
+            self.count_brakes(&before.status.brakes, &after.status.brakes);
         }
+    }
+
+    fn count_brakes(&self, before: &BrakeStatus, after: &BrakeStatus) {
+        self.growths.inc_by(after.growths.saturating_sub(before.growths));
+        self.brake_seconds.inc_by(after.waited.saturating_sub(before.waited).as_secs_f64());
+        let was_lifted = |level| before.wait_of(level).is_some_and(|wait| wait.is_lifted);
+        let newly_lifted = after.waits.iter().filter(|wait| wait.is_lifted && !was_lifted(wait.level));
+        self.brake_deadlines.inc_by(newly_lifted.count() as u64);
     }
 
     fn count_kills(&self, before: &Pod, after: &Pod) {

@@ -31,7 +31,7 @@ const MIGRATIONS: [&str; 5] = [
     "",
     // Format 4 adds timed resizes, parking, boosts and quotas, which an older version would forget.
     "",
-    // Format 5 adds reasons of events, which an older version could not read.
+    // Format 5 adds memory ceilings and reasons of events, which an older version could not read.
     "",
 ];
 

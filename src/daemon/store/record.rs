@@ -12,9 +12,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use crate::host::workload::ADOPTED_KINDS;
 use crate::model::{
-    Admission, Adoption, Amounts, Boost, ContainerStatus, Creation, Credentials, Deletion, Eviction, File,
-    FileValues, Handover, InProgress, Intent, LastChange, Loan, OomKills, Overrides, Owner, OwnerSettings,
-    Parking, Pending, Pod, PodKey, PodSpec, QosClass, Recommendation, Sizing, Status, Timed, Uid,
+    Admission, Adoption, Amounts, Boost, BrakeStatus, ContainerStatus, Creation, Credentials, Deletion,
+    Eviction, File, FileValues, Grown, Handover, InProgress, Intent, LastChange, Loan, OomKills, Overrides,
+    Owner, OwnerSettings, Parking, Pending, Pod, PodKey, PodSpec, QosClass, Recommendation, Sizing, Status,
+    Timed, Uid,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -65,9 +66,21 @@ pub struct PodRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     boost: Option<Box<Boost>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    grown: Option<Box<Grown>>,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    generations_by_ceiling: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    ceiling_is_controllers: bool,
+    #[serde(default, skip_serializing_if = "BrakeStatus::is_empty")]
+    brakes: BrakeStatus,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     own_size: Option<Box<Sizing>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     recommendation: Option<Arc<Recommendation>>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl From<&Pod> for PodRecord {
@@ -79,6 +92,8 @@ impl From<&Pod> for PodRecord {
             labels,
             annotations,
             generation,
+            generations_by_ceiling,
+            ceiling_is_controllers,
             desired,
             trial_window,
             last_change,
@@ -86,7 +101,7 @@ impl From<&Pod> for PodRecord {
             deletion,
         } = intent;
         let Admission { allocated, charged, pending, handover, eviction } = admission;
-        let Overrides { timed, lenders, lent, parking, boost, own_size } = overrides;
+        let Overrides { timed, lenders, lent, parking, boost, grown, own_size } = overrides;
         let Status {
             actuated,
             observed,
@@ -96,6 +111,7 @@ impl From<&Pod> for PodRecord {
             started_at,
             finished_at,
             unthrottled,
+            brakes,
             adoption,
         } = status;
         Self {
@@ -109,6 +125,8 @@ impl From<&Pod> for PodRecord {
             request_id,
             created_at,
             generation,
+            generations_by_ceiling,
+            ceiling_is_controllers,
             desired,
             allocated,
             actuated,
@@ -124,6 +142,7 @@ impl From<&Pod> for PodRecord {
             eviction,
             adoption: adoption.map(AdoptionRecord::from),
             unthrottled,
+            brakes,
             trial_window,
             last_change,
             timed,
@@ -132,6 +151,7 @@ impl From<&Pod> for PodRecord {
             handover,
             parking,
             boost,
+            grown,
             own_size,
             recommendation,
         }
@@ -154,6 +174,8 @@ impl From<PodRecord> for Pod {
                 labels: record.labels,
                 annotations: record.annotations,
                 generation: record.generation,
+                generations_by_ceiling: record.generations_by_ceiling,
+                ceiling_is_controllers: record.ceiling_is_controllers,
                 desired: record.desired,
                 trial_window: record.trial_window,
                 last_change: record.last_change,
@@ -173,6 +195,7 @@ impl From<PodRecord> for Pod {
                 lent: record.lent,
                 parking: record.parking,
                 boost: record.boost,
+                grown: record.grown,
                 own_size: record.own_size,
             },
             status: Status {
@@ -184,6 +207,7 @@ impl From<PodRecord> for Pod {
                 started_at: record.started_at,
                 finished_at: record.finished_at,
                 unthrottled: record.unthrottled,
+                brakes: record.brakes,
                 adoption: record.adoption.map(Adoption::from),
             },
         }

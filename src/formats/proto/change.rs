@@ -3,20 +3,31 @@
 use crate::model::{Change, PerResource, ResourceChanges, SizingChange};
 use crate::v1::{self, change::Action};
 
+impl Change {
+    pub fn from_wire(change: Option<v1::Change>) -> Self {
+        match change.and_then(|change| change.action) {
+            None => Self::Keep,
+            Some(Action::Set(amount)) => Self::Set(amount),
+            Some(Action::Remove(_)) => Self::Remove,
+        }
+    }
+
+    pub fn into_wire(self) -> Option<v1::Change> {
+        let action = match self {
+            Self::Keep => return None,
+            Self::Set(amount) => Action::Set(amount),
+            Self::Remove => Action::Remove(v1::change::Remove {}),
+        };
+        Some(v1::Change { action: Some(action) })
+    }
+}
+
 impl From<ResourceChanges> for v1::ResourceChanges {
     fn from(changes: ResourceChanges) -> Self {
-        let convert = |change| {
-            let action = match change {
-                Change::Keep => return None,
-                Change::Set(amount) => Action::Set(amount),
-                Change::Remove => Action::Remove(v1::change::Remove {}),
-            };
-            Some(v1::Change { action: Some(action) })
-        };
         let list = |list: PerResource<Change>| {
             Some(v1::ResourceListChanges {
-                cpu_millis: convert(list.cpu),
-                memory_bytes: convert(list.memory),
+                cpu_millis: list.cpu.into_wire(),
+                memory_bytes: list.memory.into_wire(),
             })
         };
         Self { requests: list(changes.requests), limits: list(changes.limits) }
@@ -24,14 +35,9 @@ impl From<ResourceChanges> for v1::ResourceChanges {
 }
 
 fn resource_changes(changes: Option<v1::ResourceChanges>) -> ResourceChanges {
-    let convert = |change: Option<v1::Change>| match change.and_then(|change| change.action) {
-        None => Change::Keep,
-        Some(Action::Set(amount)) => Change::Set(amount),
-        Some(Action::Remove(_)) => Change::Remove,
-    };
     let list = |list: Option<v1::ResourceListChanges>| {
         let list = list.unwrap_or_default();
-        PerResource { cpu: convert(list.cpu_millis), memory: convert(list.memory_bytes) }
+        PerResource { cpu: Change::from_wire(list.cpu_millis), memory: Change::from_wire(list.memory_bytes) }
     };
     let changes = changes.unwrap_or_default();
     ResourceChanges { requests: list(changes.requests), limits: list(changes.limits) }

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::lowering::{Lowering, Obstruction, Snapshot, Stage, WorkloadState};
-use super::{Error, PodCgroups, undo_trial, write_and_read_back};
+use super::{Error, PodCgroups, brake, undo_trial, write_and_read_back};
 use crate::host::cgroup;
 use crate::model::{File, Hold, Level, Obstacle, PodSpec, PodValues, Resource, Value};
 use crate::node::{Plan, PlanEnd, PlanProgress, PlanReport, Rereads, Write};
@@ -29,6 +29,8 @@ pub struct Execution {
     spec: Arc<PodSpec>,
     cgroups: Arc<PodCgroups>,
     actual: PodValues,
+    /// How many of the plan's brakes have been set.
+    brakes_set: usize,
     /// The writes to come. `None` before the first step.
     writes: Option<VecDeque<Write>>,
     lowering: Option<(Write, Lowering)>,
@@ -54,6 +56,7 @@ impl Execution {
             spec,
             cgroups,
             actual,
+            brakes_set: 0,
             writes: None,
             lowering: None,
             progress_reported: false,
@@ -118,6 +121,7 @@ impl Execution {
         lowering.guard_against_rewrites();
         self.writes = Some(plan.writes.iter().copied().filter(|write| write != under_way).collect());
         self.plan = plan;
+        self.brakes_set = 0;
         self.was_amended = true;
         self.progress_reported = false;
         true
@@ -125,6 +129,13 @@ impl Execution {
 
     /// Returns `None` once there is nothing left to do.
     fn advance(&mut self, now: Instant) -> Result<Option<Step>, Error> {
+        if let Some(&planned) = self.plan.brakes.get(self.brakes_set) {
+            self.brakes_set += 1;
+            if let Some(high) = brake::set(&*self.cgroups[planned.level], planned)? {
+                self.actual[planned.level][File::MemoryHigh] = high;
+            }
+            return Ok(Some(Step::Pause(Duration::ZERO)));
+        }
         if !self.plan.growth.is_empty() {
             let write = self.plan.growth.remove(0);
             return self.grow(write).map(Some);
@@ -204,10 +215,18 @@ impl Execution {
             }
             _ => {
                 write_and_read_back(cgroup, write.file, write.to)?;
-                self.actual[write.level][write.file] = write.to;
+                self.note_written(write)?;
                 Ok(Step::Pause(Duration::ZERO))
             }
         }
+    }
+
+    fn note_written(&mut self, write: Write) -> Result<(), Error> {
+        self.actual[write.level][write.file] = write.to;
+        if write.file == File::MemoryHigh && !self.plan.has_brake(write.level) {
+            self.cgroups[write.level].set_brake_mark(None)?;
+        }
+        Ok(())
     }
 
     /// Whether other limits, which have had their trials, keep the cgroup under this one.
@@ -244,13 +263,13 @@ impl Execution {
                     limit,
                     bytes_per_second,
                 }));
-                self.actual[write.level][write.file] = write.to;
+                self.note_written(write)?;
                 if after_trial {
                     self.passed.push(write);
                 }
             }
             Stage::Held(obstruction) => {
-                let holds = vec![hold(&self.spec, &write, limit, obstruction)];
+                let holds = vec![hold(&self.plan, &self.spec, &write, limit, obstruction)];
                 self.hold_memory(PlanEnd::Blocked(Obstacle::Held(holds)));
             }
         }
@@ -314,7 +333,7 @@ pub fn predict_holds(plan: &Plan, spec: &PodSpec, cgroups: &PodCgroups) -> Resul
     for write in plan.writes.iter().rev().filter(|write| write.lowers_memory_cap()) {
         let Some(limit) = write.to.number().filter(|_| !held_levels.contains(&write.level)) else { continue };
         if let Some(obstruction) = Snapshot::read(&*cgroups[write.level])?.obstruction(limit) {
-            holds.push(hold(spec, write, limit, obstruction));
+            holds.push(hold(plan, spec, write, limit, obstruction));
             held_levels.push(write.level);
         }
     }
@@ -327,11 +346,20 @@ pub fn predict_holds(plan: &Plan, spec: &PodSpec, cgroups: &PodCgroups) -> Resul
 }
 
 fn hold(
+    plan: &Plan,
     spec: &PodSpec,
     write: &Write,
     limit: u64,
     Obstruction { usage, frozen, trial }: Obstruction,
 ) -> Hold {
     let container = spec.container_name(write.level).map(str::to_owned);
-    Hold { container, file: write.file.to_string(), limit, usage, frozen, trial }
+    Hold {
+        container,
+        file: write.file.to_string(),
+        limit,
+        usage,
+        frozen,
+        trial,
+        has_brake: plan.has_brake(write.level),
+    }
 }

@@ -3,6 +3,7 @@
 //! The work is split into steps, each of which is given the current time. A step may block in the kernel, so
 //! plans run on worker threads, one at a time for each pod.
 
+mod brake;
 mod execution;
 mod lowering;
 mod reclaim;
@@ -16,6 +17,7 @@ use crate::host::cgroup::{self, Cgroup};
 use crate::model::{File, FileValues, PerLevel, PodValues, Value};
 use crate::node::{PlanProgress, PlanReport, Write};
 
+pub use brake::{check_brakes, lift_brake};
 pub use execution::{Execution, Step, predict_holds};
 pub use reclaim::free_some_cache;
 pub use throttle::undo_trial;
@@ -74,6 +76,17 @@ pub fn write_without_lowering_memory(cgroups: &PodCgroups, writes: &[Write]) -> 
         }
     }
     Ok(())
+}
+
+/// Undoes all that holds a workload only while a daemon watches it, and says whether there was anything. No daemon
+/// may be managing the cgroup.
+pub fn undo_trial_and_brake(cgroup: &dyn Cgroup) -> Result<bool, Error> {
+    let had_trial = undo_trial(cgroup);
+    let had_brake = lift_brake(cgroup)?;
+    if had_trial.is_ok() {
+        cgroup.set_brake_mark(None)?;
+    }
+    Ok(had_trial? || had_brake)
 }
 
 fn write_and_read_back(cgroup: &dyn Cgroup, file: File, value: Value) -> Result<(), Error> {

@@ -109,10 +109,13 @@ fn limits_of(dir: &Dir, cpus: &mut u64) -> Result<Vec<CgroupLimit>, Error> {
     Ok(amounts.into_iter().filter_map(limit).collect())
 }
 
-/// The `memory.high` of a trial is no limit of the workload's.
+/// The `memory.high` of a trial or a brake is no limit of the workload's.
 fn lasting_memory_high(dir: &Dir) -> Result<Value, Error> {
     if dir.read(File::MemoryHigh)? == Value::Max {
         return Ok(Value::Max);
+    }
+    if let Some(lifted) = dir.brake_mark()? {
+        return Ok(lifted);
     }
     match dir.trial_mark()? {
         Some(mark) => Ok(mark.before),

@@ -10,7 +10,7 @@ use nix::errno::Errno;
 
 use super::memory::{self, PeakFile};
 use super::{
-    Activity, Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, optional, parse, swap, trial_marks,
+    Activity, Cgroup, Dir, Error, PeakMeter, Reclaimed, TrialMark, brake, optional, parse, swap, trial_marks,
 };
 use crate::model::{
     CPU_PERIOD_MICROS, CpuStat, File, MemoryPressure, MemoryUsage, PerResource, Usage, Value,
@@ -96,6 +96,22 @@ impl Cgroup for Dir {
 
     fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error> {
         trial_marks::set_trial_mark(self, mark)
+    }
+
+    fn brake_mark(&self) -> Result<Option<Value>, Error> {
+        brake::mark(self)
+    }
+
+    fn set_brake_mark(&self, lifted: Option<Value>) -> Result<(), Error> {
+        brake::set_mark(self, lifted)
+    }
+
+    fn freeze(&self) -> Result<(), Error> {
+        brake::freeze(self)
+    }
+
+    fn thaw(&self) -> Result<bool, Error> {
+        brake::thaw(self)
     }
 
     fn set_oom_score_adj(&self, score: i32) -> Result<(), Error> {

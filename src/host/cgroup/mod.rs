@@ -1,6 +1,8 @@
 //! The only code that touches cgroupfs. A failed read is an error, never a number.
 
 mod bandwidth;
+mod brake;
+mod brake_events;
 mod capacity;
 mod chain;
 mod dir;
@@ -16,6 +18,7 @@ mod processes;
 mod root;
 mod swap;
 mod trial_marks;
+mod watches;
 
 use std::io;
 use std::path::PathBuf;
@@ -23,6 +26,7 @@ use std::path::PathBuf;
 use crate::model::{File, MemoryPressure, MemoryUsage, Value};
 
 pub use bandwidth::CpuSettings;
+pub use brake_events::BrakeWatch;
 pub use capacity::online_cpus;
 pub use chain::ChainReader;
 pub use dir::Dir;
@@ -62,6 +66,13 @@ pub trait Cgroup: Send + Sync {
     fn write_memory_high(&self, value: Value) -> Result<(), Error>;
     fn trial_mark(&self) -> Result<Option<TrialMark>, Error>;
     fn set_trial_mark(&self, mark: Option<TrialMark>) -> Result<(), Error>;
+    /// If its `memory.high` is a brake, returns the value that it gets when the brake is lifted.
+    fn brake_mark(&self) -> Result<Option<Value>, Error>;
+    fn set_brake_mark(&self, lifted: Option<Value>) -> Result<(), Error>;
+    /// Stops its processes until `thaw`. It does nothing if someone else has frozen it.
+    fn freeze(&self) -> Result<(), Error>;
+    /// Undoes `freeze`, and says whether there was one.
+    fn thaw(&self) -> Result<bool, Error>;
     /// Sets the score of each process in the cgroup, and skips those that it has no permission for.
     fn set_oom_score_adj(&self, score: i32) -> Result<(), Error>;
 }

@@ -4,6 +4,7 @@
 //! daemon talks to it through a [`Link`].
 
 mod disk_space;
+pub mod guard;
 pub mod keeper;
 mod launch;
 mod link;
@@ -17,6 +18,7 @@ mod state_dir;
 pub mod systemd;
 
 pub use disk_space::DiskSpace;
+pub use guard::Guard;
 pub use launch::{Launch, Program, check_container};
 pub use link::{KeeperHome, Link, LinkEvent};
 pub use log::{LogPosition, LogReader, Stream, discard_logs};

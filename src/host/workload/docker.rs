@@ -20,7 +20,7 @@ use super::adopted::{
     AdoptedKind, Executor, Manager, OWNER_TIMEOUT, Original, OwnerContext, Record, UNDER_SYSTEMD,
     is_simple_name,
 };
-use super::systemd::SocketActivation;
+use super::systemd::{SocketActivation, UnitBrakes};
 use crate::host::cgroup::{self, Cgroup, Dir, Mount};
 use crate::host::runtime;
 use crate::model::{
@@ -55,7 +55,7 @@ fn new_manager(context: &OwnerContext) -> Arc<dyn Manager> {
         socket: api::choose_socket(context.docker_socket.as_deref(), env::var_os(DOCKER_HOST).as_deref()),
         activation: runtime::systemd::is_running().then(SocketActivation::default),
     };
-    Arc::new(Docker::new(api, Arc::clone(&context.mount)))
+    Arc::new(Docker::new(api, Arc::clone(&context.mount), &context.state_dir))
 }
 
 fn parse_name(name: &str) -> Result<String, Invalid> {
@@ -88,6 +88,7 @@ fn unsupported_limit(resource: Resource, limit: Option<u64>, capacity: u64) -> O
 struct Docker {
     api: Api,
     mount: Arc<Mount>,
+    brakes: UnitBrakes,
     /// Docker takes CPU shares. Its runtime turns them into a weight by one of two formulas.
     has_linear_shares: AtomicBool,
 }
@@ -120,8 +121,13 @@ struct Config {
 }
 
 impl Docker {
-    fn new(api: Api, mount: Arc<Mount>) -> Self {
-        Self { api, mount, has_linear_shares: AtomicBool::new(false) }
+    fn new(api: Api, mount: Arc<Mount>, state_dir: &Path) -> Self {
+        Self {
+            api,
+            mount,
+            brakes: UnitBrakes::new(KIND.owner.prefix, state_dir),
+            has_linear_shares: AtomicBool::new(false),
+        }
     }
 
     fn inspect_any(&self, name: &str) -> Result<Option<Container>, String> {
@@ -186,6 +192,11 @@ impl Docker {
     }
 }
 
+/// With Docker's systemd driver, a container's cgroup is a scope.
+fn scope_of(cgroup: &Path) -> Option<&str> {
+    cgroup.file_name()?.to_str().filter(|name| name.ends_with(".scope") && runtime::systemd::is_running())
+}
+
 impl Manager for Docker {
     fn resolve_name(&self, name_or_id: &str) -> Result<String, String> {
         Ok(self.inspect_any(name_or_id)?.map_or(name_or_id.to_owned(), |found| found.name))
@@ -220,6 +231,12 @@ impl Manager for Docker {
             self.has_linear_shares.store(scale != ShareScale::Linear, Ordering::Relaxed);
             self.update(&container, limits, original)?;
         }
+        // Docker has no setting for `memory.high`, and at each update systemd writes its own over it.
+        if let Some(&(_, high)) = limits.iter().find(|(file, _)| *file == File::MemoryHigh)
+            && let Some(scope) = self.cgroup_of(&container)?.as_deref().and_then(scope_of)
+        {
+            self.brakes.set_memory_high(scope, high)?;
+        }
         // Podman has been given a quota of all CPUs in place of none.
         if limits.contains(&(File::CpuMax, Value::Max))
             && container.host_config.engine != Engine::Docker
@@ -230,6 +247,17 @@ impl Manager for Docker {
                 .map_err(|why| why.to_string())?;
         }
         Ok(())
+    }
+
+    fn set_brake_mark(&self, name: &str, cgroup: Option<&Path>, lifted: Option<Value>) -> Result<(), String> {
+        match cgroup.and_then(scope_of).zip(lifted) {
+            Some((scope, lifted)) => self.brakes.mark(name, scope, lifted),
+            None => self.brakes.unmark(name),
+        }
+    }
+
+    fn release(&self, name: &str, _: &Original) -> Result<(), String> {
+        self.brakes.release(name)
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

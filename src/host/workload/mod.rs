@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::host::actuate::PodCgroups;
-use crate::host::cgroup::{self, ChainReader, EditWatch, Root};
-use crate::host::runtime::{Link, StateDir};
+use crate::host::cgroup::{self, BrakeWatch, ChainReader, EditWatch, Root};
+use crate::host::runtime::{Guard, Link, StateDir};
 use crate::model::{
     ADOPT_ANNOTATION, Annotations, Credentials, Invalid, Level, LimitChain, Owner, Pod, PodDefinition,
     PodSpec, Usage, reject,
@@ -25,6 +25,7 @@ use crate::model::{
 use crate::node::{PodFact, RunReport};
 
 pub use adopted::{Adopted, AdoptedKind, OwnerContext, Owners, ProbePlace};
+pub use systemd::lift_unit_brakes;
 
 pub static ADOPTED_KINDS: &[&AdoptedKind] = &[&systemd::KIND, &docker::KIND, &plain_cgroup::KIND];
 
@@ -89,7 +90,10 @@ pub struct Runtime {
     pub state_dir: Arc<StateDir>,
     pub keeper: Arc<Link>,
     /// `None` if the kernel had no inotify instance to spare.
-    pub edits: Option<Arc<EditWatch>>,
+    pub edits: Option<EditWatch>,
+    /// `None` for the same cause. The brakes are then polled.
+    pub brakes: Option<BrakeWatch>,
+    pub guard: Arc<Guard>,
     pub leftovers: Arc<cgroup::LeftoverWatch>,
     pub may_swap: bool,
 }

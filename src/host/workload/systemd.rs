@@ -1,9 +1,11 @@
 //! systemd as the owner of units, over D-Bus. Limits are runtime properties, which last until a reboot.
 
 mod activation;
+mod brakes;
 mod bus;
 mod dependents;
 mod drop_in;
+mod properties;
 mod settings;
 
 use std::path::Path;
@@ -11,22 +13,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::unistd::User;
-use zbus::zvariant;
 
 use super::adopted::{AdoptedKind, Manager, Original, Record, UNDER_SYSTEMD, is_simple_name};
 use crate::host::cgroup::{Dir, Mount};
-use crate::model::{File, Invalid, OwnerExit, OwnerKind, OwnerOom, Value, reject};
+use crate::model::{Capabilities, File, Invalid, OwnerExit, OwnerKind, OwnerOom, Value, reject};
 use bus::{Bus, Properties};
-use drop_in::DropIn;
+use properties::drop_in_of;
 use settings::UnitSettings;
 
 pub use activation::SocketActivation;
+pub use brakes::{UnitBrakes, lift_unit_brakes};
 
 pub static KIND: AdoptedKind = AdoptedKind {
     owner: OwnerKind {
         prefix: "unit",
         noun: "unit",
-        capabilities: UNDER_SYSTEMD,
+        capabilities: Capabilities { keeps_memory_high: true, ..UNDER_SYSTEMD },
         unsupported_limit: |_, _, _| None,
     },
     stored_name: "Unit",
@@ -37,7 +39,13 @@ pub static KIND: AdoptedKind = AdoptedKind {
     check_annotations: |_| Ok(()),
     client_warning: || None,
     release_note: |unit| drop_in_of(unit).note_if_present(),
-    new_manager: |context| Arc::new(Systemd { mount: Arc::clone(&context.mount), bus: Bus::default() }),
+    new_manager: |context| {
+        Arc::new(Systemd {
+            mount: Arc::clone(&context.mount),
+            bus: Bus::default(),
+            brakes: UnitBrakes::new("unit", &context.state_dir),
+        })
+    },
 };
 
 /// The types of unit that have a cgroup.
@@ -55,10 +63,7 @@ fn parse_name(name: &str) -> Result<String, Invalid> {
 struct Systemd {
     mount: Arc<Mount>,
     bus: Bus,
-}
-
-fn drop_in_of(unit: &str) -> DropIn {
-    DropIn::of(&crate::host::paths::runtime_units(), unit)
+    brakes: UnitBrakes,
 }
 
 fn is_empty(cgroup: &Path) -> bool {
@@ -109,14 +114,15 @@ impl Manager for Systemd {
 
     fn set_limits(&self, name: &str, limits: &[(File, Value)], original: &Original) -> Result<(), String> {
         let unit = self.bus.properties(name)?.ok_or_else(|| format!("the unit {name} does not exist"))?;
-        let assignments = UnitSettings::of(&unit)?.assignments(limits, original);
-        let drop_ins: Vec<String> = unit.get("DropInPaths").unwrap_or_default();
-        drop_in_of(name)
-            .set(&assignments, drop_ins.iter().any(|path| drop_in::may_override_limits(path.as_ref())))?;
-        let properties: Vec<(&str, zvariant::Value<'_>)> =
-            assignments.into_iter().map(|(property, number)| (property, number.into())).collect();
-        let is_runtime = true;
-        self.bus.call_manager("SetUnitProperties", &(name, is_runtime, properties))
+        properties::set(&self.bus, &unit, limits, original)
+    }
+
+    fn brake_mark(&self, name: &str) -> Option<Value> {
+        self.brakes.lifted(name)
+    }
+
+    fn set_brake_mark(&self, name: &str, _: Option<&Path>, lifted: Option<Value>) -> Result<(), String> {
+        lifted.map_or_else(|| self.brakes.unmark(name), |lifted| self.brakes.mark(name, name, lifted))
     }
 
     fn note_memory_limit(&self, name: &str, memory_limit: Value) -> Result<(), String> {
@@ -154,6 +160,7 @@ impl Manager for Systemd {
         if let Err(why) = dependents::forget(&self.bus, name) {
             tracing::debug!(unit = name, why, "cannot look for what a restart has left");
         }
+        self.brakes.release(name)?;
         drop_in_of(name).remove_if_restored(original)
     }
 

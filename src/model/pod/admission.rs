@@ -95,6 +95,12 @@ impl Pod {
             < self.status.actuated[level].memory_limit_or_max()
     }
 
+    /// Whether a higher memory limit is allocated for that cgroup, and is not yet in force.
+    pub fn is_raising(&self, level: Level) -> bool {
+        self.admission.allocated[level].memory_limit_or_max()
+            > self.status.actuated[level].memory_limit_or_max()
+    }
+
     /// Says where the pod's latest generation stands.
     pub fn outcome(&self) -> Outcome {
         match (&self.admission.pending, &self.status.in_progress) {

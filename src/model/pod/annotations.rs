@@ -4,19 +4,21 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::model::{BoostAmount, Invalid, closest, parse_duration, reject};
+use crate::model::{BoostAmount, Invalid, closest, parse_ceiling, parse_duration, reject};
 
 pub const QOS_ANNOTATION: &str = "resizelet/qos";
 pub const ADOPT_ANNOTATION: &str = "resizelet/adopt";
 pub const EVICTABLE_ANNOTATION: &str = "resizelet/evictable";
 const PROTECTION: &str = "resizelet/memory-protection";
 const THROTTLING: &str = "resizelet/memory-throttling-factor";
+pub const CEILING_ANNOTATION: &str = "resizelet/memory-ceiling";
 pub const BOOST_ANNOTATION: &str = "resizelet/startup-boost";
 const BOOST_TIMEOUT: &str = "resizelet/startup-boost-timeout";
-const ALL: [&str; 7] = [
+const ALL: [&str; 8] = [
     QOS_ANNOTATION,
     PROTECTION,
     THROTTLING,
+    CEILING_ANNOTATION,
     ADOPT_ANNOTATION,
     EVICTABLE_ANNOTATION,
     BOOST_ANNOTATION,
@@ -61,6 +63,8 @@ pub struct Annotations {
     pub protection: Option<Protection>,
     /// `Some(None)` turns throttling off whatever the node's policy.
     pub throttling: Option<Option<ThrottlingFactor>>,
+    /// `Some(None)` also keeps a controller from setting one.
+    pub ceiling: Option<Option<u64>>,
     /// A reference such as `unit:db`, as it was written. `host::workload` parses and checks it.
     pub adopts: Option<String>,
     /// An adopted pod may be preempted.
@@ -97,6 +101,7 @@ impl Annotations {
             (PROTECTION, _) => reject!("{value:?} is not one of none, low and min"),
             (THROTTLING, "none") => self.throttling = Some(None),
             (THROTTLING, _) => self.throttling = Some(Some(value.parse()?)),
+            (CEILING_ANNOTATION, _) => self.ceiling = Some(parse_ceiling(value)?),
             (ADOPT_ANNOTATION, _) => self.adopts = Some(value.to_owned()),
             (EVICTABLE_ANNOTATION, "true" | "false") => self.evictable = value == "true",
             (EVICTABLE_ANNOTATION, _) => reject!("{value:?} is neither \"true\" nor \"false\""),

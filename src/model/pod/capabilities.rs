@@ -1,6 +1,6 @@
 //! What a kind of workload can do. The node decides by these, and never by the kind itself.
 //!
-//! The simulator checks the flags only in the two combinations below, and in Docker's. A kind with another needs tests of its own.
+//! The simulator checks the flags only in the combinations of its own pods, systemd and Docker. A kind with another needs tests of its own.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Capabilities {
@@ -16,6 +16,8 @@ pub struct Capabilities {
     pub cpu_quota_step_micros: u64,
     /// Its owner refuses to start it while its `memory.low` is above its memory limit.
     pub protection_within_limit: bool,
+    /// A `memory.high` that is set while it is stopped is in force from its next start.
+    pub keeps_memory_high: bool,
 }
 
 impl Capabilities {
@@ -26,6 +28,7 @@ impl Capabilities {
         outlives_pod: false,
         cpu_quota_step_micros: 1,
         protection_within_limit: false,
+        keeps_memory_high: true,
     };
 
     pub const ADOPTED: Self = Self {
@@ -35,5 +38,6 @@ impl Capabilities {
         outlives_pod: true,
         cpu_quota_step_micros: 1,
         protection_within_limit: false,
+        keeps_memory_high: false,
     };
 }

@@ -41,6 +41,8 @@ pub enum EventReason {
     ResizeWithdrawn,
     MemoryThrottled,
     MemoryThrottleLifted,
+    MemoryGrown,
+    MemoryCeilingReached,
     CacheTooSmall,
     MemoryLeftBehind,
     CgroupDrift,
@@ -83,6 +85,7 @@ impl EventReason {
                 | Self::RoomReserved
                 | Self::ResizeStarted
                 | Self::ResizeCompleted
+                | Self::MemoryGrown
                 | Self::RevertScheduled
                 | Self::Reverted
                 | Self::RevertCancelled

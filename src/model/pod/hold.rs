@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{MemoryUsage, approximate_bytes, duration_text, with_margin};
+use crate::model::{File, MemoryUsage, approximate_bytes, duration_text, limit_with_brake_at, with_margin};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hold {
@@ -18,6 +18,9 @@ pub struct Hold {
     pub frozen: bool,
     #[serde(default)]
     pub trial: Option<FailedTrial>,
+    /// The lower limit has a brake, and the usage must fit under that too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_brake: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +64,7 @@ impl Hold {
             None if self.is_for_cache() => self.usage.total,
             None => self.usage.least_safe_limit(),
         };
+        let least = if self.has_brake { limit_with_brake_at(least) } else { least };
         least.checked_next_multiple_of(1 << 20).unwrap_or(least)
     }
 
@@ -127,9 +131,14 @@ impl FailedTrial {
 impl fmt::Display for Hold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cgroup = describe_cgroup(self.container.as_deref());
+        let role = if self.has_brake && self.file == File::MemoryHigh.name() {
+            " (the brake under the limit)"
+        } else {
+            ""
+        };
         write!(
             f,
-            "{} of {cgroup} cannot go down to {}: {}",
+            "{}{role} of {cgroup} cannot go down to {}: {}",
             self.file,
             approximate_bytes(self.limit),
             self.cause()

@@ -105,14 +105,14 @@ impl Pod {
         self.admission.handover.as_deref().filter(|handover| handover.is_awaited())
     }
 
-    /// Returns the pod's size without a timed resize, parking, a boost or a request that is not admitted.
+    /// Returns the pod's size without a timed resize, parking, a boost, growth or a request that is not admitted.
     /// What the pod has lent is not added back.
     pub fn sizing_without_overrides(&self) -> Sizing {
         match (&self.overrides.timed, &self.overrides.parking) {
             (Some(timed), _) => timed.back_to.clone(),
             (None, Some(_)) => self.unparked_sizing().clone(),
-            (None, None) if self.admission.pending.is_some() => self.without_boost(&self.admission.allocated),
-            (None, None) => self.intent.desired.clone(),
+            (None, None) if self.admission.pending.is_some() => self.allocated_base(),
+            (None, None) => self.base().clone(),
         }
     }
 

@@ -6,6 +6,7 @@ pub mod annotations;
 pub mod author;
 pub mod boost;
 pub mod capabilities;
+pub mod ceiling;
 pub mod event;
 pub mod hold;
 pub mod hook;
@@ -30,8 +31,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Admission, Annotations, Boost, Capabilities, ContainerStatus, LastChange, Loan, Parking, PodDefinition,
-    PodKey, PodSpec, QosClass, Recommendation, Sizing, Status, Timed,
+    Admission, Annotations, Boost, BrakeStatus, Capabilities, ContainerStatus, Grown, LastChange, Loan,
+    Parking, PodDefinition, PodKey, PodSpec, QosClass, Recommendation, Sizing, Status, Timed,
 };
 
 pub type Uid = uuid::Uuid;
@@ -70,10 +71,14 @@ pub struct Intent {
     pub annotations: Arc<BTreeMap<String, String>>,
     /// It rises by one with each change of `desired`.
     pub generation: u64,
+    /// How many of the latest generations the node has made by itself, under the memory ceiling.
+    pub generations_by_ceiling: u64,
+    /// A controller has set the memory ceiling, so it does not bind a person.
+    pub ceiling_is_controllers: bool,
     pub desired: Sizing,
     /// The trial window that the unfinished resize named, if it named one.
     pub trial_window: Option<Duration>,
-    /// Who last changed `desired`. It is `None` until the first resize.
+    /// Who last changed `desired`, leaving aside growth under the ceiling. It is `None` until the first resize.
     pub last_change: Option<LastChange>,
     pub recommendation: Option<Arc<Recommendation>>,
     pub deletion: Option<Deletion>,
@@ -88,6 +93,7 @@ pub struct Overrides {
     pub lent: Vec<Loan>,
     pub parking: Option<Box<Parking>>,
     pub boost: Option<Box<Boost>>,
+    pub grown: Option<Box<Grown>>,
     /// The pod began to end with a temporary size, and its files have yet to get this one back.
     pub own_size: Option<Box<Sizing>>,
 }
@@ -146,6 +152,8 @@ impl Pod {
                 labels: Arc::new(labels),
                 annotations: Arc::new(annotations),
                 generation: 1,
+                generations_by_ceiling: 0,
+                ceiling_is_controllers: false,
                 desired: sizing.clone(),
                 trial_window: None,
                 last_change: None,
@@ -169,6 +177,7 @@ impl Pod {
                 started_at: None,
                 finished_at: None,
                 unthrottled: false,
+                brakes: BrakeStatus::default(),
                 adoption: None,
             },
             spec: Arc::new(spec),

@@ -52,6 +52,6 @@ impl Pod {
 
     /// Returns the size that a resize starts from. For a parked pod, that is its size before parking.
     pub fn unparked_sizing(&self) -> &Sizing {
-        self.parked().map_or(&self.intent.desired, |parking| &parking.earlier)
+        self.parked().map_or(self.base(), |parking| &parking.earlier)
     }
 }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Adoption, Exit, Hold, HookState, Level, Obstacle, Pod, ProcessId, Resource, Resources, RestartPolicy,
-    Role, Sizing, TrialUnderWay,
+    Adoption, BrakeStatus, Exit, Hold, HookState, Level, Obstacle, Pod, ProcessId, Resource, Resources,
+    RestartPolicy, Role, Sizing, TrialUnderWay,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,6 +27,7 @@ pub struct Status {
     pub finished_at: Option<Timestamp>,
     /// The pod's own cgroup stalled under `memory.high`, and has none for as long as a container runs.
     pub unthrottled: bool,
+    pub brakes: BrakeStatus,
     /// It is set if someone else runs the pod's one container.
     pub adoption: Option<Adoption>,
 }

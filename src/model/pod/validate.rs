@@ -140,24 +140,24 @@ pub fn validate_sizing(spec: &PodSpec, sizing: &Sizing) -> Result<(), Invalid> {
                     show(limit)
                 );
             }
-            if let Some(ceiling) = sizing.pod.limit(resource).filter(|&ceiling| limit > ceiling) {
+            if let Some(most) = sizing.pod.limit(resource).filter(|&most| limit > most) {
                 reject!(
                     "{}: the {resource} limit ({}) is above the pod-level limit ({})",
                     place(),
                     show(limit),
-                    show(ceiling)
+                    show(most)
                 );
             }
         }
         let together = sizing.container_requests(spec, resource);
-        for (what, ceiling) in
+        for (what, most) in
             [("request", sizing.pod.requests[resource]), ("limit", sizing.pod.limit(resource))]
         {
-            if let Some(ceiling) = ceiling.filter(|&ceiling| together > ceiling) {
+            if let Some(most) = most.filter(|&most| together > most) {
                 reject!(
                     "the containers request {} {resource} together, above the pod-level {what} ({})",
                     show(together),
-                    show(ceiling)
+                    show(most)
                 );
             }
         }

@@ -52,6 +52,25 @@ impl SizingChange {
         Self { pod: changes.pod, containers: names.zip(changes.containers).collect() }
     }
 
+    pub fn is_empty(&self) -> bool {
+        let mut all = self.containers.iter().map(|(_, changes)| changes).chain([&self.pod]);
+        all.all(|changes| *changes == ResourceChanges::default())
+    }
+
+    /// The levels for which it sets or removes a value of `resource`. An unknown container is left out.
+    pub fn levels_naming(&self, spec: &PodSpec, resource: Resource) -> Vec<Level> {
+        let containers = (self.containers.iter())
+            .filter_map(|(name, changes)| Some((Level::Container(spec.find_container(name).ok()?), changes)));
+        let is_named = |changes: &ResourceChanges| {
+            [changes.requests[resource], changes.limits[resource]] != [Change::Keep; 2]
+        };
+        containers
+            .chain([(Level::Pod, &self.pod)])
+            .filter(|(_, changes)| is_named(changes))
+            .map(|(level, _)| level)
+            .collect()
+    }
+
     pub fn applied_to(&self, spec: &PodSpec, present: &Sizing) -> Result<Sizing, Invalid> {
         let mut changes = Vec::new();
         for (name, change) in &self.containers {

@@ -122,7 +122,11 @@ impl Pod {
     pub fn effective_limits(&self, sizing: &Sizing, container: usize, chain: &LimitChain) -> Effective {
         let own = &sizing.containers[container];
         let granted = sizing.with_inherited_limits(container).limits;
-        let is_tighter = |limit: &&CgroupLimit| limit.is_lower_than(granted[limit.file.resource()]);
+        // The limits above the cgroup root are the size of the node, which any ceiling may exceed.
+        let ceiling = self.ceiling().filter(|_| !self.capabilities().in_cgroup_root);
+        let most =
+            PerResource { memory: granted.memory.map(|limit| limit.max(ceiling.unwrap_or(0))), ..granted };
+        let is_tighter = |limit: &&CgroupLimit| limit.is_lower_than(most[limit.file.resource()]);
         let mut below: Vec<_> = chain.own.limits_below().into_iter().filter(is_tighter).collect();
         let in_children = PerResource::from_fn(|resource| {
             chain.own.most_in_children(resource).filter(|_| lowest(below.clone(), resource).is_some())

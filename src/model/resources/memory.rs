@@ -65,6 +65,25 @@ pub fn with_margin(pinned: u64) -> u64 {
     pinned.saturating_add(pinned / 16)
 }
 
+/// Each thread can take one more huge page before a brake stops it, however small the limit is.
+const LEAST_BRAKE_DISTANCE: u64 = 32 << 20;
+/// A brake is a multiple of the largest page, so that the kernel keeps it as it is written.
+const BRAKE_STEP: u64 = 64 << 10;
+
+/// Returns the `memory.high` that slows a workload down before it reaches `limit`. The kernel's delay depends
+/// on the excess as a share of that value, so the distance grows with the limit.
+pub fn brake_under(limit: u64) -> u64 {
+    let distance = (limit / 8).max(LEAST_BRAKE_DISTANCE.min(limit / 2));
+    ((limit - distance) / BRAKE_STEP).max(1) * BRAKE_STEP
+}
+
+/// Returns a limit in whole mebibytes whose brake is at `brake`, or just above.
+pub fn limit_with_brake_at(brake: u64) -> u64 {
+    let brake = brake.div_ceil(BRAKE_STEP).saturating_mul(BRAKE_STEP);
+    let limit = brake.saturating_add(brake.div_ceil(7).max(LEAST_BRAKE_DISTANCE.min(brake)));
+    limit.checked_next_multiple_of(1 << 20).unwrap_or(limit)
+}
+
 /// Counters of memory pressure since the cgroup was created.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct MemoryPressure {

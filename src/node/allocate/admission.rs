@@ -2,7 +2,8 @@
 
 use super::{fit, resize_events};
 use crate::model::{
-    AdmissionFailure, EventReason, Hold, InProgress, Level, Obstacle, Pending, Pod, Resource, Uid,
+    AdmissionFailure, EventReason, Grown, Hold, InProgress, Level, Obstacle, Pending, Pod, Resource, Sizing,
+    Uid,
 };
 use crate::node::now::Now;
 use crate::node::owner_settings::claim_files;
@@ -22,7 +23,7 @@ pub enum Admitted {
 pub fn admit(state: &mut State, pod: &Pod, now: Now) -> Admitted {
     match fit::check_desired(state, pod) {
         Ok(()) if pod.intent.desired == pod.without_boost(&pod.admission.allocated) && !pod.has_drifted() => {
-            state.edit(pod.uid, Save::Now, |pod| pod.admission.stop_waiting());
+            state.edit(pod.uid, Save::Now, note_admitted);
             Admitted::Unchanged
         }
         Ok(()) => {
@@ -47,10 +48,30 @@ pub fn allocate(state: &mut State, pod: &Pod, now: Now) {
             pod.admission.allocated = pod.intent.desired.clone();
             pod.overrides.boost = None;
         }
-        pod.admission.stop_waiting();
+        note_admitted(pod);
         pod.raise_charge();
     });
     begin_actuation(state, pod, now);
+}
+
+fn note_admitted(pod: &mut Pod) {
+    pod.admission.stop_waiting();
+    if let Some(grown) = pod.overrides.grown.take() {
+        pod.overrides.grown = Grown { allocated_base: grown.base.clone(), ..*grown }.if_above_base();
+    }
+}
+
+/// A request that is not admitted must not keep a workload at its brake. So growth is allocated without it, if
+/// the growth has room.
+pub fn allocate_growth_alone(state: &mut State, pod: &Pod, sizing: Sizing, now: Now) {
+    let (held, wanted) = (pod.admission.charged, sizing.requests(&pod.spec));
+    if sizing != pod.admission.allocated && fit::check_room(state, held, wanted, pod.precedence()).is_ok() {
+        state.edit(pod.uid, Save::Now, |pod| {
+            pod.admission.allocated = sizing;
+            pod.raise_charge();
+        });
+        begin_actuation(state, pod, now);
+    }
 }
 
 /// Moves a pending resize between Deferred and Infeasible after allocatable has changed. One that
@@ -120,6 +141,10 @@ fn withdraw_unwanted_decrease(state: &mut State, pod: &Pod, now: Now) {
             } else if pod.is_lowering(level) {
                 pod.admission.allocated[level].limits.memory = in_force.limits.memory;
             }
+        }
+        let allocated = pod.without_boost(&pod.admission.allocated);
+        if let Some(grown) = pod.overrides.grown.as_mut().filter(|grown| grown.base != grown.allocated_base) {
+            grown.allocated_base = allocated;
         }
         pod.status.clear_obstacle();
     });

@@ -5,24 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{boost, debts};
-use crate::model::{Author, EventReason, Handover, LastChange, Pod, Resource, Sizing, Uid, duration_text};
+use crate::model::{
+    Author, EventReason, Grown, GrownLimits, Handover, LastChange, Pod, Resource, Sizing, Uid, duration_text,
+};
 use crate::node::allocate::admission::{self, Admitted};
 use crate::node::allocate::fit;
 use crate::node::now::Now;
 use crate::node::state::{Hint, Save, State};
 
-/// The caller has checked `sizing`. A new size ends the wait for a handover, unless it comes with another.
+/// The caller has checked `base`. What the pod has grown by stays on top of it. A new size ends the wait for a handover, unless it comes with another.
 pub fn set(
     state: &mut State,
     uid: Uid,
-    sizing: Sizing,
+    base: Sizing,
     author: &Arc<Author>,
     handover: Option<Handover>,
     now: Now,
 ) {
     let default_window = state.policy().trial_window;
     state.edit(uid, Save::Now, |pod| {
-        let is_new = sizing != pod.intent.desired;
+        let sizing = pod.with_growth(&base);
+        let is_new = sizing != pod.intent.desired || base != *pod.base();
+        pod.overrides.grown = pod.growth_on(&base);
         if !keeps_trial_window(pod, &sizing, default_window) {
             pod.intent.trial_window = None;
         }
@@ -32,6 +36,7 @@ pub fn set(
         }
         if is_new {
             pod.intent.generation += 1;
+            pod.intent.generations_by_ceiling = 0;
             pod.intent.desired = sizing;
         }
     });
@@ -39,6 +44,39 @@ pub fn set(
     if state.ledger().get(uid).is_some_and(|pod| pod.admission.pending.is_none() && pod.obstacle().is_some())
     {
         state.schedule().hint(uid, Hint::Recheck);
+    }
+}
+
+/// Changes how far the pod's memory limits are raised above its base. Its overrides and its last change stay as
+/// they are.
+pub fn set_growth(state: &mut State, before: &Pod, limits: GrownLimits, now: Now) {
+    let (uid, spec) = (before.uid, &before.spec);
+    let grown = Grown { base: before.base().clone(), allocated_base: before.allocated_base(), limits };
+    let sizing = grown.base.raised_to(spec, &grown.limits);
+    let alone = grown.allocated_base.raised_to(spec, &grown.limits).with_cpu_of(&before.admission.allocated);
+    // Whoever waits for a decrease must learn that it will not come.
+    let replaces_decrease = before.intent.generations_by_ceiling == 0
+        && sizing.levels().any(|level| {
+            before.is_lowering(level)
+                && grown.limits[level] > before.admission.allocated[level].memory_limit_or_max()
+        });
+    state.edit(uid, Save::Now, |pod| {
+        pod.overrides.grown = grown.if_above_base();
+        if sizing != pod.intent.desired {
+            pod.intent.desired = sizing;
+            pod.intent.generation += 1;
+            pod.intent.generations_by_ceiling += u64::from(!replaces_decrease);
+            if pod.status.in_progress.is_none() && !before.has_pending_request() {
+                pod.intent.trial_window = None;
+            }
+        }
+    });
+    let Some(pod) = state.pod(uid) else { return };
+    if before.has_pending_request() {
+        admission::allocate_growth_alone(state, &pod, alone, now);
+        admit(state, uid, now);
+    } else {
+        admission::admit(state, &pod, now);
     }
 }
 
@@ -60,7 +98,9 @@ pub fn retry_deferred(state: &mut State, now: Now) {
     for pod in state.ledger().deferred_within_free_room() {
         if fit::check_desired(state, &pod).is_ok() {
             admission::allocate(state, &pod, now);
-            after_allocation(state, &pod, now);
+            if pod.has_pending_request() {
+                after_allocation(state, &pod, now);
+            }
         }
     }
 }

@@ -51,6 +51,8 @@ pub fn check(
         return refuse(&lender, "it can lend nothing while it is parked or has a timed resize");
     } else if lender.admission.pending.is_some() || lender.obstacle().is_some() {
         return refuse(&lender, "it can lend nothing while a resize of its own is pending or held");
+    } else if amounts.memory > 0 && lender.overrides.grown.is_some() {
+        return refuse(&lender, "it can lend no memory while it has grown above its base");
     }
     if fit::check_desired(state, &pod.with_desired(sizing.clone()))
         .is_err_and(|failure| !failure.is_deferred())
@@ -60,7 +62,7 @@ pub fn check(
 
     let loan = Loan::new(&lender, pod, amounts).map_err(|why| why.within(&lender.key))?;
     let lender_keeps = loan.taken_from(&lender.intent.desired);
-    namespace_rules::check_resize(state, &lender, &lender_keeps)?;
+    namespace_rules::check_resize(state, &lender, &loan.taken_from(lender.base()))?;
     if let Err(failure) = fit::check_desired(state, &lender.with_desired(lender_keeps.clone())) {
         return refuse(&lender, &format!("it cannot give that up: {failure}"));
     }
@@ -102,9 +104,10 @@ pub fn begin(
     );
     let message = format!("it takes {amounts} from {}", lender.key);
     state.record_by(author, borrower, EventReason::Borrowed, message, now);
+    let base = loan.taken_from(lender.base());
     debts::record(state, lender.uid, loan);
     let author = Arc::new(Author { reason: format!("room for {}", borrower.key), ..Author::clone(author) });
-    desired::set(state, lender.uid, lender_keeps, &author, None, now);
+    desired::set(state, lender.uid, base, &author, None, now);
     handover
 }
 
@@ -116,9 +119,11 @@ pub fn repay(state: &mut State, borrower: Uid, debts: Vec<Debt>, now: Now) {
             continue;
         }
         let amounts = loan.amounts.in_words();
-        let sizing = loan.given_back_to(&lender.intent.desired);
+        let sizing = loan.given_back_to(lender.base());
         let giver = Giver { pod: &borrower, shrinks_to: &borrower.intent.desired };
-        if let Err(why) = namespace_rules::check_quotas(state, &lender, &sizing, Some(giver)) {
+        if let Err(why) =
+            namespace_rules::check_quotas(state, &lender, &lender.with_growth(&sizing), Some(giver))
+        {
             let message = format!("it does not get {amounts} back from {}: {why}", borrower.key);
             state.record(&lender, EventReason::NotGivenBack, message, now);
             continue;

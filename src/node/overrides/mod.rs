@@ -1,8 +1,10 @@
-//! What changes a pod's size for a while: timed resizes, loans, parking and startup boosts.
+//! What changes a pod's size for a while: timed resizes, loans, parking, startup boosts and growth under
+//! a memory ceiling.
 //!
-//! Every change of a desired size, lasting or not, goes through [`desired::set`].
+//! Every change of a desired size, lasting or not, goes through [`desired`].
 
 pub mod boost;
+pub mod ceiling;
 pub mod debts;
 pub mod desired;
 pub mod loans;

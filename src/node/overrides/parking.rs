@@ -21,12 +21,13 @@ pub fn park(
     let by_controller = !author.is_person();
     let (earlier, sizing) = match pod.parked() {
         Some(parking) if by_controller || !parking.by_controller => return Ok(()),
-        Some(parking) => (parking.earlier.clone(), pod.intent.desired.clone()),
+        Some(parking) => (parking.earlier.clone(), pod.base().clone()),
         None => (pod.sizing_to_restore(), pod.sizing_without_overrides().parked(&pod.spec, pinned)),
     };
     check_owner_supports_return(state.policy(), pod, &sizing, &earlier)?;
 
-    let (from, to) = (pod.admission.allocated.requests(&pod.spec), sizing.requests(&pod.spec));
+    let (from, to) =
+        (pod.admission.allocated.requests(&pod.spec), pod.with_growth(&sizing).requests(&pod.spec));
     state.record_by(author, pod, EventReason::Parked, format!("its requests go from {from} to {to}"), now);
     let debts = debts::take(state, pod);
     timed::record_replacement(state, pod, &debts, author, now);
@@ -48,7 +49,8 @@ pub fn wake(state: &mut State, pod: &Pod, author: &Arc<Author>, now: Now) -> Res
     if !author.is_person() && !parking.by_controller {
         return Err(Refusal::ParkedByPerson(pod.key.clone()));
     }
-    namespace_rules::check_quotas(state, pod, &parking.earlier, None).map_err(|why| why.within(&pod.key))?;
+    namespace_rules::check_quotas(state, pod, &pod.with_growth(&parking.earlier), None)
+        .map_err(|why| why.within(&pod.key))?;
     state.edit(pod.uid, Save::Now, |pod| pod.overrides.begin_waking());
     desired::set(state, pod.uid, parking.earlier.clone(), author, None, now);
     Ok(())

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::drift::differences;
+use super::drift::{differences, files_that_can_drift};
 use super::fact::Observation;
 use super::work::Work;
 use super::{adopted_runs, obstacle};
@@ -16,7 +16,7 @@ use crate::node::allocate::adoption::{check_no_overlap, release};
 use crate::node::now::Now;
 use crate::node::owner_settings::{claim_files, manages};
 use crate::node::state::{Save, State};
-use crate::node::values::{pod_values, stated_values};
+use crate::node::values::{is_value_of_brake, pod_values, stated_values};
 
 /// Owners send no notifications, so the workload is polled.
 const POLL_WHILE_RUNNING: Duration = Duration::from_secs(2);
@@ -112,11 +112,15 @@ fn remember_owners_values(state: &mut State, uid: Uid, reading: &Reading) {
         claim_files(pod);
         let [target, earlier] = [&pod.admission.allocated, &pod.status.actuated]
             .map(|sizing| pod_values(&policy, pod, sizing).containers[0]);
+        let may_be_brake = |sizing| is_value_of_brake(&policy, pod, sizing, found[File::MemoryHigh]);
+        let is_brake = [&pod.admission.allocated, &pod.status.actuated].into_iter().any(may_be_brake)
+            || (pod.ceiling().is_some() && pod.status.in_progress.is_some());
         for file in File::ALL {
             let is_edited = reading.known.is_some_and(|known| known.containers[0][file] != found[file]);
             let is_new = if reading.is_new_incarnation { found[file] != earlier[file] } else { is_edited };
             let is_owners = !manages(pod, &pod.admission.allocated, file)
                 && found[file] != target[file]
+                && !(file == File::MemoryHigh && is_brake)
                 && (is_new || pod.status.in_progress.is_none());
             if let Some(adoption) = &mut pod.status.adoption
                 && (is_owners || adoption.is_untouched(file))
@@ -133,7 +137,7 @@ fn check_managed_values(state: &mut State, uid: Uid, reading: &Reading, now: Now
     let Some(pod) = state.pod(uid).filter(|pod| pod.status.in_progress.is_none()) else { return };
     let (found, target) = (reading.found, pod_values(state.policy(), &pod, &pod.admission.allocated));
     let differing = |target: &PodValues| -> Vec<File> {
-        File::ALL
+        files_that_can_drift(&pod)
             .into_iter()
             .filter(|&file| found.containers[0][file] != target.containers[0][file])
             .collect()

@@ -5,15 +5,18 @@ use std::time::Duration;
 use super::growth::EarlyGrowth;
 use super::hooks::is_before_hook_due;
 use super::job::{Goal, Job, RunningPlan};
-use super::plan::{Plan, TrialOptions, Write, ordered_writes, writes_while_held};
+use super::plan::{
+    Plan, PlannedBrake, TrialOptions, Write, order_around_pod_brake, ordered_writes, writes_while_held,
+};
 use super::task::Task;
 use super::work::Work;
 use crate::model::{
-    ContainerState, ContainerStatus, FileValues, Level, NodePolicy, Pod, PodValues, Resource, Uid,
+    ContainerState, ContainerStatus, File, FileValues, Level, NodePolicy, Pod, PodValues, Resource, Uid,
+    Value, brake_under,
 };
 use crate::node::now::Now;
 use crate::node::state::State;
-use crate::node::values::{oom_score_adj, pod_values};
+use crate::node::values::{oom_score_adj, pod_brakes, pod_values};
 
 /// What would be done next for a pod.
 #[derive(Debug)]
@@ -45,10 +48,19 @@ pub fn converge_files(state: &State, work: &mut Work, uid: Uid, now: Now) -> Opt
         return Some(Task::Prepare);
     };
     let drift_is_left_alone = pod.has_drifted() && pod.status.in_progress.is_none();
-    if drift_is_left_alone || is_before_hook_due(pod) {
+    if (drift_is_left_alone && pod.ceiling().is_none()) || is_before_hook_due(pod) {
         return None;
     }
-    let target = pod_values(policy, pod, &pod.admission.allocated);
+    let mut target = pod_values(policy, pod, &pod.admission.allocated);
+    if drift_is_left_alone {
+        // Of all its files, only the brake is still kept right.
+        let high = target.containers[0][File::MemoryHigh];
+        target = actual.clone();
+        target.containers[0][File::MemoryHigh] = high;
+        if target == *actual {
+            return None;
+        }
+    }
     let is_settled = *actual == target
         && pod.status.actuated == pod.admission.allocated
         && pod.admission.charged == pod.charge_when_actuated()
@@ -126,9 +138,11 @@ fn update_running_plan(policy: &NodePolicy, work: &mut Work, pod: &Pod, now: Now
             && write.level == on_trial.level
             && write.to.number() == Some(on_trial.limit)
     });
-    // A restart or a hook must come before the new writes, and only a new plan waits for them.
-    let needs_new_plan =
-        is_before_hook_due(pod) || pod.status.containers.iter().any(|status| status.restarting);
+    // A restart or a hook must come before the new writes, and only a new plan waits for them. A new brake needs
+    // the file that the trial is using.
+    let needs_new_plan = is_before_hook_due(pod)
+        || pod.status.containers.iter().any(|status| status.restarting)
+        || amended.brakes.iter().any(|brake| brake.missing.is_some());
     if !trial_is_wanted || needs_new_plan {
         return work.job.cancel_plan();
     }
@@ -149,18 +163,49 @@ fn plan(policy: &NodePolicy, pod: &Pod, growth: &EarlyGrowth, from: PodValues, t
             stopped.push(Level::Container(index));
         }
     }
-    let growth = growth.writes(policy, pod, &from, target);
+    let brakes = planned_brakes(policy, pod, &from, target);
     let mut grown = from.clone();
+    for brake in &brakes {
+        if let Some(missing) = brake.missing {
+            grown[brake.level][File::MemoryHigh] = Value::Number(missing);
+        }
+    }
+    let growth = growth.writes(policy, pod, &grown, target);
     for write in &growth {
         grown[write.level][write.file] = write.to;
     }
-    let writes = ordered_writes(&grown, target, &stopped);
+    let mut writes = ordered_writes(&grown, target, &stopped);
+    if brakes.iter().any(|brake| brake.level == Level::Pod) {
+        order_around_pod_brake(&mut writes);
+    }
     let while_held = if writes.iter().any(Write::lowers_memory_cap) {
         writes_while_held(&grown, target, &pod_values(policy, pod, &pod.status.actuated), &stopped)
     } else {
         Vec::new()
     };
-    Plan { growth, writes, while_held, from, oom_scores, trial: TrialOptions::default() }
+    Plan { brakes, growth, writes, while_held, from, oom_scores, trial: TrialOptions::default() }
+}
+
+/// The brake of a lower limit is tried out like that limit. Meanwhile, the limit in force has its own.
+fn planned_brakes(policy: &NodePolicy, pod: &Pod, from: &PodValues, target: &PodValues) -> Vec<PlannedBrake> {
+    let mut planned = Vec::new();
+    for brake in
+        pod_brakes(policy, pod, &pod.admission.allocated).into_iter().filter(|brake| !brake.is_lifted)
+    {
+        let level = brake.level;
+        let due = if target[level][File::MemoryMax] < from[level][File::MemoryMax] {
+            let in_force = pod_brakes(policy, pod, &pod.status.actuated);
+            // After a crash or an edit, the file may hold more than is known to be in force.
+            let of_file = from[level][File::MemoryMax].number().map_or(0, brake_under);
+            let own = in_force.into_iter().find(|own| own.level == level && !own.is_lifted);
+            own.map(|own| own.at.max(brake.at).max(of_file))
+        } else {
+            Some(brake.at)
+        };
+        let missing = due.filter(|&due| from[level][File::MemoryHigh] > Value::Number(due));
+        planned.push(PlannedBrake { level, lifted: brake.lifted, missing });
+    }
+    planned
 }
 
 fn trial_options(pod: &Pod, window: Duration, blocked: bool, now: Now) -> TrialOptions {

@@ -62,7 +62,7 @@ impl KnownFiles {
             && pod.status.started_at.is_some()
             && found.pod != FileValues::default();
         let edits = match &self.values {
-            Some(known) => differences(pod, known, &found, &File::ALL),
+            Some(known) => differences(pod, known, &found, &files_that_can_drift(pod)),
             // Before the first reading there is only the store to compare with. The other files
             // depend on the config, which may have been another before the restart.
             None if was_settled => {
@@ -82,6 +82,13 @@ impl KnownFiles {
             state.record(pod, EventReason::CgroupDrift, message, now);
         }
     }
+}
+
+/// A brake is also lifted outside any plan, as when the daemon has not answered for a while. It is set again
+/// without a report.
+pub fn files_that_can_drift(pod: &Pod) -> Vec<File> {
+    let has_brakes = pod.ceiling().is_some();
+    File::ALL.into_iter().filter(|&file| file != File::MemoryHigh || !has_brakes).collect()
 }
 
 /// Describes each of `files` that does not hold what is expected.

@@ -16,6 +16,9 @@ pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<
     end_resizes(state, uid, now);
     let mut tasks = Vec::from_iter(work.job.cancel_plan());
     let Some(pod) = state.pod(uid) else { return tasks };
+    if pod.status.finished_at.is_none() && !work.job.is_tearing_down() {
+        tasks.extend(work.brake_checks.lift_all(state, &pod, now));
+    }
     if !work.retry.is_due(now) {
         return tasks;
     }
@@ -38,7 +41,11 @@ pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<
     work.containers.abandon_starts();
 
     let discard = pod.intent.deletion.is_some();
-    if next.is_empty() && work.is_idle() && (discard || pod.status.finished_at.is_none()) {
+    if next.is_empty()
+        && work.is_idle()
+        && !work.brake_checks.is_running()
+        && (discard || pod.status.finished_at.is_none())
+    {
         work.job.begin(Job::TearingDown { discard });
         tasks.push(Task::TearDown { discard });
     }
@@ -68,6 +75,7 @@ fn end_resizes(state: &mut State, uid: Uid, now: Now) {
         pod.overrides.timed = None;
         pod.overrides.boost = None;
         pod.overrides.parking = None;
+        pod.status.brakes.waits.clear();
     });
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::model::{
     HookCall, Leftover, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues, Run, RunEnd, Uid,
 };
+use crate::sizing::brake::BrakeSample;
 
 #[derive(Debug)]
 pub enum Fact {
@@ -35,6 +36,9 @@ pub enum PodFact {
     Edited,
     /// The usage is `None` if it could not be read.
     MemoryUsageRead(Option<PerLevel<MemoryUsage>>),
+    /// The kernel has counted a memory event in a cgroup that a check has asked to watch.
+    BrakeReached,
+    BrakesChecked(BrakeReport),
     /// A run has begun or ended. Reporting it twice is harmless.
     Run(Box<Run>),
     Stopped(usize, Result<(), String>),
@@ -43,6 +47,14 @@ pub enum PodFact {
     HookCalled(Box<HookCall>, Result<(), String>),
     SizeRestored(Result<(), String>),
     TornDown(Result<(), String>),
+}
+
+#[derive(Debug, Default)]
+pub struct BrakeReport {
+    /// The sample is `None` if the cgroup could not be read.
+    pub samples: Vec<(Level, Option<BrakeSample>)>,
+    /// A watch or an action has failed, so the check must be repeated.
+    pub has_failed: bool,
 }
 
 /// What was found under the name of an adopted workload.

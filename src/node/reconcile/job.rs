@@ -61,6 +61,10 @@ impl CurrentJob {
         matches!(self.0, Some(Job::Preparing))
     }
 
+    pub fn is_tearing_down(&self) -> bool {
+        matches!(self.0, Some(Job::TearingDown { .. }))
+    }
+
     pub fn plan(&self) -> Option<&RunningPlan> {
         match &self.0 {
             Some(Job::Applying(plan)) => Some(plan),

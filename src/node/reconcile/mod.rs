@@ -4,6 +4,9 @@
 mod actual;
 mod adopted;
 mod adopted_runs;
+mod brake_checks;
+mod brake_wait;
+mod ceiling;
 mod containers;
 mod converge;
 mod drift;
@@ -39,10 +42,12 @@ use work::Work;
 
 pub use actual::note_reading_for_request;
 pub use converge::Preview;
-pub use fact::{Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, Rereads, RunReport};
-pub use plan::{Plan, TrialOptions, Write, ordered_writes};
+pub use fact::{
+    BrakeReport, Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, Rereads, RunReport,
+};
+pub use plan::{Plan, PlannedBrake, TrialOptions, Write, ordered_writes};
 pub use runs::rerun_init_containers_after_reboot;
-pub use task::{Action, Task};
+pub use task::{Action, BrakeAction, BrakeCheck, Task};
 
 #[derive(Default)]
 pub struct Reconciler {
@@ -164,6 +169,7 @@ fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) ->
     preemption::expire_reservation_when_due(state, uid, now);
     timed::revert_when_due(state, uid, now);
     start::adjust_boosts(state, work, uid, now);
+    work.ceiling.follow(state, uid, work.files.values(), now);
     work.growth.admit(state, uid, &work.job, &mut work.retry, now);
     let mut tasks = stop::stop_for_resize(state, work, uid, now);
     tasks.extend(work.hooks.call_due(state, uid, HookPhase::Before, &work.job));
@@ -174,6 +180,10 @@ fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) ->
     tasks.extend(work.stalls.check_when_due(state, uid, work.files.values(), now));
     actual::follow_files(state, work, uid);
     progress::complete_resize(state, work, uid, now);
+    if work.files.values().is_some() || work.brake_checks.has_begun() {
+        let wanted = work.ceiling.wanted_checks(state, uid, now);
+        tasks.extend(work.brake_checks.check_when_due(state, uid, wanted, now));
+    }
     tasks
 }
 
@@ -191,6 +201,11 @@ fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact,
         PodFact::Applied(report) => progress::handle_applied(state, work, pod.uid, report, now),
         PodFact::MemoryUsageRead(usage) => {
             work.stalls.handle_usage(state, pod, work.files.values(), usage, now);
+        }
+        PodFact::BrakeReached => work.brake_checks.handle_reached(),
+        PodFact::BrakesChecked(report) => {
+            work.brake_checks.handle_checked(report.has_failed, now);
+            work.ceiling.handle_samples(state, pod.uid, &report.samples, now);
         }
         PodFact::Run(run) => runs::handle_run(state, work, pod, &run, now),
         PodFact::StartedByOwner(result) => start::handle_started_by_owner(state, work, pod, result, now),

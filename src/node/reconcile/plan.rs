@@ -8,7 +8,9 @@ use crate::model::{File, Level, PodValues, Resource, Value};
 pub struct Plan {
     /// What the files held when the plan was made.
     pub from: PodValues,
-    /// These raise memory limits before all else, whatever becomes of the plan's decreases.
+    /// The cgroups that have a brake once the plan is done. They are marked before any write.
+    pub brakes: Vec<PlannedBrake>,
+    /// These raise memory limits before the other writes, whatever becomes of the plan's decreases.
     pub growth: Vec<Write>,
     /// The memory writes come first. Stopping after any write leaves a safe state.
     pub writes: Vec<Write>,
@@ -17,6 +19,22 @@ pub struct Plan {
     pub trial: TrialOptions,
     /// These take the place of the memory writes once a decrease is held.
     pub while_held: Vec<Write>,
+}
+
+impl Plan {
+    pub fn has_brake(&self, level: Level) -> bool {
+        self.brakes.iter().any(|brake| brake.level == level)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PlannedBrake {
+    pub level: Level,
+    /// What `memory.high` gets if the brake is lifted.
+    pub lifted: Value,
+    /// The brake that the cgroup lacks under its present limit. It cannot kill, and a workload that it stalls gets
+    /// more memory, so it is set without a check or a trial.
+    pub missing: Option<u64>,
 }
 
 /// How the plan's memory decreases are tried out.
@@ -96,6 +114,18 @@ pub fn ordered_writes(from: &PodValues, to: &PodValues, stopped: &[Level]) -> Ve
         ordered.extend(writes);
     }
     ordered
+}
+
+/// Containers inherit a pod-level limit, and rely on the pod's brake. So that brake falls before any limit does,
+/// and rises after them all.
+pub fn order_around_pod_brake(writes: &mut [Write]) {
+    writes.sort_by_key(|write| match (write.file, write.level, write.lowers()) {
+        (File::MemoryMin | File::MemoryLow, _, true) => 0,
+        (File::MemoryHigh, Level::Pod, true) => 1,
+        (File::MemoryHigh, Level::Pod, false) => 3,
+        (File::CpuMax | File::CpuWeight, ..) => 4,
+        _ => 2,
+    });
 }
 
 /// Keeps the limits that are `in_force` while a decrease is held: it undoes an edit that has lowered

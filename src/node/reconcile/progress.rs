@@ -8,8 +8,8 @@ use super::job::{Goal, Job, RunningTrial};
 use super::obstacle;
 use super::work::Work;
 use crate::model::{
-    Decrease, EventReason, Level, NodePolicy, Obstacle, Pod, PodValues, Resource, Sizing, TrialUnderWay, Uid,
-    approximate_bytes,
+    Decrease, EventReason, File, Level, NodePolicy, Obstacle, Pod, PodValues, Resource, Sizing,
+    TrialUnderWay, Uid, approximate_bytes,
 };
 use crate::node::allocate::{adoption, resize_events};
 use crate::node::now::Now;
@@ -46,7 +46,7 @@ pub fn handle_progressed(state: &mut State, work: &mut Work, pod: &Pod, progress
     });
     let trial = plan.trial.filter(|_| !plan.cancelled).map(|trial| TrialUnderWay {
         container: pod.spec.container_name(trial.level).map(str::to_owned),
-        limit: trial.limit,
+        limit: limit_on_trial(pod, &plan.goal, trial),
         window: plan.trial_window,
         since: trial.since,
     });
@@ -60,6 +60,14 @@ pub fn handle_progressed(state: &mut State, work: &mut Work, pod: &Pod, progress
         pod.status.set_trial(trial);
     });
     work.files.set(progress.actual);
+}
+
+/// Under a ceiling a limit is tried out at its brake, and the limit is what was asked for.
+fn limit_on_trial(pod: &Pod, goal: &Goal, trial: RunningTrial) -> u64 {
+    goal.target[trial.level][File::MemoryMax]
+        .number()
+        .filter(|_| pod.ceiling().is_some())
+        .unwrap_or(trial.limit)
 }
 
 pub fn handle_applied(state: &mut State, work: &mut Work, uid: Uid, report: PlanReport, now: Now) {

@@ -5,9 +5,12 @@
 use std::time::{Duration, Instant};
 
 use super::task::Task;
-use crate::model::{EventReason, File, Level, MemoryUsage, PerLevel, Pod, PodValues, Uid, approximate_bytes};
+use crate::model::{
+    EventReason, File, Level, MemoryUsage, NodePolicy, PerLevel, Pod, PodValues, Uid, approximate_bytes,
+};
 use crate::node::now::Now;
 use crate::node::state::{Save, State, Timer};
+use crate::node::values::pod_brakes;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -38,7 +41,7 @@ impl StallWatch {
         if !pod.capabilities().in_cgroup_root && pod.policy().throttling.is_none() {
             return None;
         }
-        if files.levels().all(|level| files[level][File::MemoryHigh].number().is_none()) {
+        if watched_levels(state.policy(), pod, files).is_empty() {
             self.stalls.clear();
         } else if self.check_at.take_if(|at| *at <= now.steady).is_some() {
             self.is_checking = true;
@@ -61,8 +64,7 @@ impl StallWatch {
         self.is_checking = false;
         let (Some(usage), Some(files)) = (usage, files) else { return };
         let earlier = std::mem::take(&mut self.stalls);
-        for level in usage.levels() {
-            let Some(high) = files[level][File::MemoryHigh].number() else { continue };
+        for (level, high) in watched_levels(state.policy(), pod, files) {
             // A workload that streams through the page cache also sits at `memory.high`, but it makes progress.
             if usage[level].total <= high || usage[level].least_safe_limit() <= high {
                 continue;
@@ -75,6 +77,14 @@ impl StallWatch {
             }
         }
     }
+}
+
+/// Returns each `memory.high` that is not a brake. A brake has a deadline of its own.
+fn watched_levels(policy: &NodePolicy, pod: &Pod, files: &PodValues) -> Vec<(Level, u64)> {
+    let brakes =
+        [&pod.status.actuated, &pod.admission.allocated].map(|sizing| pod_brakes(policy, pod, sizing));
+    let levels = files.levels().filter(|&level| !brakes.iter().flatten().any(|brake| brake.level == level));
+    levels.filter_map(|level| Some((level, files[level][File::MemoryHigh].number()?))).collect()
 }
 
 fn report_stall(state: &mut State, pod: &Pod, level: Level, used: u64, high: u64, now: Now) {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::plan::{Plan, Write};
-use crate::model::{HookCall, Pod};
+use crate::model::{HookCall, Level, Pod};
+use crate::sizing::brake::PressureRequest;
 
 /// A task for one pod.
 #[derive(Debug)]
@@ -29,6 +30,9 @@ pub enum Task {
     CancelPlan,
     /// Read the memory usage of the pod's cgroups, and answer `MemoryUsageRead`.
     ReadMemoryUsage,
+    /// Thaw the cgroups that are no longer to be frozen, act on the listed ones and read them. Answer
+    /// `BrakesChecked`.
+    CheckBrakes(Vec<BrakeCheck>),
     /// Have the keeper start the container's next run. It answers `Run`, or `AllRuns` if it was lost.
     Start { container: usize, oom_score_adj: i32 },
     /// Have the workload's owner start it, and answer `StartedByOwner`.
@@ -45,6 +49,24 @@ pub enum Task {
     TearDown { discard: bool },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BrakeCheck {
+    pub level: Level,
+    pub action: BrakeAction,
+    pub pressure: Option<PressureRequest>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BrakeAction {
+    /// The cgroup has no brake, and is only read.
+    Read,
+    /// Send one `BrakeReached` when the kernel next reports it at its brake. This begins before the reading.
+    Watch,
+    Freeze,
+    /// Lift its brake in the kernel. Unlike a plan, this waits for neither the store nor an owner.
+    Lift,
+}
+
 impl Task {
     /// Whether the task must wait until the pod's changes are stored. A crashed container starts
     /// again even while the store's disk is full.
@@ -53,6 +75,7 @@ impl Task {
             self,
             Self::Prepare
                 | Self::ReadMemoryUsage
+                | Self::CheckBrakes(_)
                 | Self::Start { .. }
                 | Self::StartByOwner
                 | Self::ProbeReadiness { .. }

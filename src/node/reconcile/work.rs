@@ -1,5 +1,7 @@
 //! What the node knows of a pod beyond its stored record. Each part keeps its own state private.
 
+use super::brake_checks::BrakeChecks;
+use super::ceiling::Ceiling;
 use super::containers::Containers;
 use super::drift::KnownFiles;
 use super::growth::EarlyGrowth;
@@ -22,6 +24,8 @@ pub struct Work {
     pub hooks: Hooks,
     pub readiness: Readiness,
     pub stalls: StallWatch,
+    pub ceiling: Ceiling,
+    pub brake_checks: BrakeChecks,
     pub retention: Retention,
     /// An attempt to give the ending pod its own size back has failed.
     pub own_size_has_failed: bool,
@@ -39,6 +43,8 @@ impl Work {
             hooks: Hooks::new(containers),
             readiness: Readiness::new(containers),
             stalls: StallWatch::default(),
+            ceiling: Ceiling::default(),
+            brake_checks: BrakeChecks::default(),
             retention: Retention::default(),
             own_size_has_failed: false,
         }

@@ -2,7 +2,7 @@
 
 use crate::model::{
     Adoption, Amounts, Annotations, ContainerState, Creation, Credentials, Deletion, EventReason, File,
-    InProgress, PerResource, Pod, PodDefinition, Precedence, Resource, Resources, Uid,
+    InProgress, PerResource, Pod, PodDefinition, Precedence, Resource, Resources, Uid, validate_ceiling,
 };
 use crate::node::Node;
 use crate::node::allocate::adoption::{check_no_overlap, check_owner_supports_desired};
@@ -43,14 +43,18 @@ impl Node {
         if let Some(adoption) = &adoption {
             check_no_overlap(state, adoption, &adoption.path, uid)?;
         }
+        let annotations = Annotations::parse(&definition.annotations)?;
         let PodDefinition { key, spec, sizing, .. } = &mut definition;
+        // Only by now is a limit known that comes from the owner or from a LimitRange.
+        if let Some(ceiling) = annotations.ceiling.flatten() {
+            validate_ceiling(spec, sizing, ceiling).map_err(|why| why.within(&key))?;
+        }
         state.catalog().resolve_priority(spec).map_err(|why| why.within(&key))?;
         namespace_rules::check_new_pod(state, key, spec, sizing).map_err(|why| why.within(&key))?;
         let requests = sizing.requests(spec);
         let precedence = Precedence { priority: spec.priority, reservation: None };
         fit::check_room(state, Amounts::default(), requests, precedence).map_err(Refusal::NoRoom)?;
 
-        let annotations = Annotations::parse(&definition.annotations)?;
         let qos = definition.sizing.qos_class(annotations.flexible);
         let creation = Creation { creator, request_id, at: now.wall };
         let mut pod = Pod::new(uid, definition, qos, creation, state.boot_id().to_owned());

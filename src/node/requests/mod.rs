@@ -2,6 +2,7 @@
 //! refused request changes nothing.
 
 mod catalog;
+mod ceiling;
 mod create;
 mod delete;
 mod recommend;

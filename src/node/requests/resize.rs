@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ceiling::{self, MemoryRequest};
 use crate::model::{
-    Author, EventReason, InProgress, LastChange, Level, Obstacle, Pod, PodKey, PodValues, Resource, Sizing,
-    SizingChange, Timed, Uid, reject, validate_sizing,
+    Author, Change, EventReason, InProgress, LastChange, Level, Obstacle, Pod, PodKey, PodValues, Resource,
+    Sizing, SizingChange, Timed, Uid, ceiling_text, reject, validate_sizing,
 };
 use crate::node::Node;
+use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::adoption::{check_owner_supports_return, claim_named_limits};
 use crate::node::allocate::namespace_rules;
 use crate::node::now::Now;
@@ -33,6 +35,7 @@ pub struct ResizeOptions {
     pub lender: Option<PodKey>,
     /// Containers whose memory limit falls are restarted for it, whatever their resize policy.
     pub restart: bool,
+    pub ceiling: Change,
 }
 
 impl Node {
@@ -45,8 +48,29 @@ impl Node {
         now: Now,
     ) -> Result<Uid, Refusal> {
         let pod = self.state.find_changeable(key, options.request.expected)?;
+        // A ceiling is for the whole pod, so a request that sets nothing else need not name a container.
+        let sets_only_ceiling = options.ceiling != Change::Keep && change.is_empty();
+        let change = if sets_only_ceiling { &SizingChange::default() } else { change };
         let sizing = change.applied_to(&pod.spec, pod.unparked_sizing()).map_err(|why| why.within(key))?;
-        resize_to(&mut self.state, &pod, sizing, options, now)?;
+        let sets_ceiling = options.ceiling != Change::Keep;
+        if sets_ceiling && options.lasts.is_some() {
+            reject!("{key}: a memory ceiling cannot be timed; set it in a resize of its own");
+        }
+        let request = MemoryRequest {
+            author: &options.request.author,
+            ceiling: sets_ceiling.then(|| Some(ceiling_text(options.ceiling.applied_to(None)))),
+            named: change.levels_naming(&pod.spec, Resource::Memory),
+            is_timed: options.lasts.is_some(),
+        };
+        let edited = ceiling::edited(&pod, &sizing, request)?;
+        if sets_only_ceiling {
+            keep_size(&mut self.state, &edited, &options.request.author, now);
+        } else {
+            resize_to(&mut self.state, &edited, sizing, options, now)?;
+        }
+        if edited.ceiling() != pod.ceiling() {
+            begin_actuation(&mut self.state, &pod, now);
+        }
         claim_named_limits(&mut self.state, &pod, change);
         Ok(pod.uid)
     }
@@ -131,6 +155,14 @@ impl Node {
     }
 }
 
+/// Takes a request that names no new size. It ends no timed resize, and wakes nothing. `pod` is as for
+/// [`resize_to`].
+pub fn keep_size(state: &mut State, pod: &Pod, author: &Arc<Author>, now: Now) {
+    ceiling::store(state, pod);
+    desired::set(state, pod.uid, pod.base().clone(), author, None, now);
+}
+
+/// `pod` comes from [`ceiling::edited`], and `sizing` is its new base.
 pub fn resize_to(
     state: &mut State,
     pod: &Pod,
@@ -139,11 +171,11 @@ pub fn resize_to(
     now: Now,
 ) -> Result<(), Refusal> {
     let loan = check_resize(state, pod, &sizing, &options)?;
+    ceiling::store(state, pod);
     let ResizeOptions { request: RequestOptions { author, .. }, lasts, restart, .. } = options;
 
     // A pod keeps its loans if it extends its timed resize, or repeats a lasting one.
-    let keeps_loans =
-        if pod.overrides.timed.is_some() { lasts.is_some() } else { sizing == pod.intent.desired };
+    let keeps_loans = if pod.overrides.timed.is_some() { lasts.is_some() } else { sizing == *pod.base() };
     let mut debts = Vec::new();
     if !keeps_loans {
         debts = debts::take(state, pod);
@@ -171,12 +203,13 @@ fn check_resize(
         return Err(Refusal::Parked(pod.key.clone()));
     }
     namespace_rules::check_resize(state, pod, sizing)?;
+    let desired = pod.with_growth(sizing);
     let loan = match &options.lender {
-        Some(lender) => loans::check(state, pod, sizing, lender)?,
+        Some(lender) => loans::check(state, pod, &desired, lender)?,
         None => None,
     };
     let giver = loan.as_ref().map(CheckedLoan::giver);
-    namespace_rules::check_quotas(state, pod, sizing, giver).map_err(|why| why.within(&pod.key))?;
+    namespace_rules::check_quotas(state, pod, &desired, giver).map_err(|why| why.within(&pod.key))?;
     if options.lasts.is_some() {
         check_owner_supports_return(state.policy(), pod, sizing, &pod.sizing_to_restore())?;
     }
@@ -206,7 +239,7 @@ fn replace_overrides(
         }
         pod.overrides.timed = timed.map(Box::new);
         pod.overrides.begin_waking();
-        if *sizing != pod.intent.desired || lasts.is_some() {
+        if sizing != pod.base() || lasts.is_some() {
             pod.overrides.lent.clear();
         }
     });
@@ -228,12 +261,24 @@ fn restart_shrinking_containers(state: &mut State, uid: Uid, author: &Arc<Author
     }
 }
 
+/// Returns `sizing` without the memory that the pod has grown by.
+fn base_of(pod: &Pod, sizing: &Sizing) -> Sizing {
+    let Some(grown) = &pod.overrides.grown else { return sizing.clone() };
+    let base = grown.allocated_base.with_cpu_of(sizing);
+    let is_only_growth = sizing.levels().all(|level| {
+        let limit = sizing[level].memory_limit_or_max();
+        limit == base[level].memory_limit_or_max()
+            || (base[level].memory_limit_or_max()..=grown.limits[level]).contains(&limit)
+    });
+    if is_only_growth { base } else { sizing.clone() }
+}
+
 /// Makes the pod desire the size that it has.
 fn withdraw(state: &mut State, pod: &Pod, author: &Arc<Author>, now: Now) -> Result<(), Refusal> {
     let allocated = &pod.admission.allocated;
     let is_lowering = pod.trial().is_some() || allocated.levels().any(|level| pod.is_lowering(level));
     let has = if pod.obstacle().is_some() || is_lowering { &pod.status.actuated } else { allocated };
-    let sizing = pod.without_boost(has);
+    let sizing = base_of(pod, &pod.without_boost(has));
     validate_sizing(&pod.spec, &sizing)
         .map_err(|why| why.within("the resize is partly in force, so resize it instead").within(&pod.key))?;
     let debts = debts::take(state, pod);
@@ -245,7 +290,7 @@ fn withdraw(state: &mut State, pod: &Pod, author: &Arc<Author>, now: Now) -> Res
             // A person who cancels a wake counts as having parked the pod.
             parking.by_controller &= !author.is_person();
         }
-        if sizing != pod.intent.desired {
+        if sizing != *pod.base() {
             pod.overrides.lent.clear();
         }
     });

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use super::resize::{RequestOptions, ResizeOptions, resize_to};
-use crate::model::{ADOPT_ANNOTATION, Annotations, Pod, PodDefinition, PodSpec, QOS_ANNOTATION, Uid, reject};
+use super::ceiling::{self, MemoryRequest};
+use super::resize::{RequestOptions, ResizeOptions, keep_size, resize_to};
+use crate::model::{
+    ADOPT_ANNOTATION, Annotations, CEILING_ANNOTATION, Pod, PodDefinition, PodSpec, QOS_ANNOTATION, Resource,
+    Uid, reject,
+};
 use crate::node::Node;
 use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::namespace_rules;
 use crate::node::now::Now;
-use crate::node::overrides::desired;
 use crate::node::refusal::Refusal;
 use crate::node::state::Save;
 
@@ -26,7 +29,7 @@ impl Node {
         if let Some(adopted) = present.filter(|pod| pod.status.adoption.is_some()) {
             definition.fill_in(&adopted.unparked_sizing().containers[0]);
         }
-        let PodDefinition { key, labels, annotations, mut spec, sizing } =
+        let PodDefinition { key, labels, mut annotations, mut spec, sizing } =
             namespace_rules::with_defaults(state, definition, present)?;
         let pod = state.find_changeable(&key, options.expected)?;
         spec.inherit_priority(&pod.spec);
@@ -37,23 +40,33 @@ impl Node {
                  to change the rest"
             );
         }
-        if sizing == pod.intent.desired {
-            // An edit of labels alone ends no timed resize, and wakes nothing.
-            desired::set(state, pod.uid, sizing, &options.author, None, now);
+        let sizing = ceiling::without_copied_growth(&pod, sizing);
+        let given = annotations.remove(CEILING_ANNOTATION);
+        // A definition that leaves out a controller's ceiling does not remove it.
+        let keeps_ceiling = given.as_ref() == pod.intent.annotations.get(CEILING_ANNOTATION)
+            || (given.is_none() && pod.intent.ceiling_is_controllers);
+        let differs = |&level: &_| sizing[level].differs_in(&pod.unparked_sizing()[level], Resource::Memory);
+        let request = MemoryRequest {
+            author: &options.author,
+            ceiling: (!keeps_ceiling).then_some(given),
+            named: sizing.levels().filter(|level| sizing != *pod.base() && differs(level)).collect(),
+            is_timed: false,
+        };
+        let edited = ceiling::edited(&pod, &sizing, request)?;
+        if sizing == *pod.base() {
+            keep_size(state, &edited, &options.author, now);
         } else {
-            resize_to(
-                state,
-                &pod,
-                sizing,
-                ResizeOptions { request: options, ..ResizeOptions::default() },
-                now,
-            )?;
+            let options = ResizeOptions { request: options, ..ResizeOptions::default() };
+            resize_to(state, &edited, sizing, options, now)?;
         }
+        let kept = edited.intent.annotations.get_key_value(CEILING_ANNOTATION);
+        annotations.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
+        let has_new_policy = pod.policy() != Annotations::parse(&annotations).unwrap_or(new_policy);
         state.edit(pod.uid, Save::Now, |pod| {
             pod.intent.labels = labels.into();
             pod.intent.annotations = annotations.into();
         });
-        if pod.policy() != new_policy {
+        if has_new_policy {
             begin_actuation(state, &pod, now);
         }
         Ok(pod.uid)

@@ -12,7 +12,8 @@ use std::time::Instant;
 use super::now::Now;
 use super::refusal::{Preconditions, Refusal};
 use crate::model::{
-    Amounts, Author, Catalog, Deletion, Event, EventReason, Leftover, NodePolicy, Pod, PodKey, Uid,
+    Amounts, Author, CEILING_ANNOTATION, Catalog, Deletion, Event, EventReason, Leftover, NodePolicy, Pod,
+    PodKey, Uid,
 };
 use catalog::StoredCatalog;
 use events::EventLog;
@@ -179,7 +180,11 @@ impl State {
 
     /// Records an event that follows from the pod's latest request, in the name of its author.
     pub fn record_for_request(&mut self, pod: &Pod, reason: EventReason, message: String, now: Now) {
-        let author = pod.intent.last_change.as_ref().map(|change| Arc::clone(&change.author));
+        let author = if pod.intent.generations_by_ceiling > 0 && !pod.has_pending_request() {
+            Some(Author::node(CEILING_ANNOTATION))
+        } else {
+            pod.intent.last_change.as_ref().map(|change| Arc::clone(&change.author))
+        };
         self.events.push(pod, reason, message, author, now.wall);
     }
 

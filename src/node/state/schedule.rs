@@ -17,6 +17,8 @@ pub enum Timer {
     Revert,
     Boost,
     Growth,
+    BrakeCheck,
+    BrakeDeadline,
     Readiness(usize),
     /// The container with this index may start.
     Start(usize),

@@ -26,6 +26,7 @@ struct Adopted {
     /// A client has asked for a restart, or the resize policy has called for one.
     may_restart: bool,
     has_requested_cpu: bool,
+    has_had_ceiling: bool,
     /// Every memory limit that it has had or been allocated.
     memory_limits: Vec<Value>,
     /// The files that resizelet has written, other than for a trial.
@@ -73,6 +74,7 @@ impl AdoptionRules {
             self.named.entry(pod.uid).or_default()[resource] |=
                 !pod.intent.labels.contains_key(&unnamed_label(resource))
                     || allocation.limit(resource) != first
+                    || (resource == Resource::Memory && pod.ceiling().is_some())
                     || allocation.request(resource) != first.unwrap_or(0);
         }
         let adopted = self.pods.entry(pod.uid).or_insert_with(|| Adopted {
@@ -84,6 +86,7 @@ impl AdoptionRules {
             },
             may_restart: false,
             has_requested_cpu: false,
+            has_had_ceiling: false,
             memory_limits: vec![adoption.first[File::MemoryMax]],
             written: Vec::new(),
             may_keep_limits: false,
@@ -91,6 +94,7 @@ impl AdoptionRules {
             is_released: false,
         });
         adopted.stored = Arc::clone(pod);
+        adopted.has_had_ceiling |= pod.ceiling().is_some();
         adopted.memory_limits.extend(allocation.limit(Resource::Memory).map(Value::Number));
         adopted.has_requested_cpu |= allocation.request(Resource::Cpu) > 0;
         // A workload that its owner has restarted may have started with its first limits.
@@ -135,7 +139,7 @@ impl AdoptionRules {
         let is_ours = match write.file {
             File::CpuMax | File::MemoryMax => true,
             File::CpuWeight => adopted.has_requested_cpu,
-            File::MemoryHigh => write.is_for_trial,
+            File::MemoryHigh => write.is_for_trial || adopted.has_had_ceiling,
             File::MemoryLow => {
                 is_container(pod) && (is_owners_value || adopted.memory_limits.contains(&write.to))
             }

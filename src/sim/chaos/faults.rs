@@ -1,15 +1,22 @@
 //! Crashes of the daemon, and faults of the disk, the kernel and the workloads.
 
 use super::Chaos;
+use super::ceiling_rules::check_no_brake_is_left;
+use super::rules::Broken;
 use crate::model::fixtures::{MI, key};
 use crate::model::{File, Value};
 use crate::node::{Fact, PodFact};
 
+/// Someone else writes this to `memory.high`.
+const EDITED_HIGH: u64 = 1111 * MI;
+
 impl Chaos {
-    pub(super) fn crash(&mut self) {
+    pub(super) fn crash(&mut self) -> Result<(), Broken> {
         self.note("the daemon crashes");
         self.note_crash();
+        let had_faults = self.sim.kernel.state().writes_until_failure.is_some();
         self.sim.crash(*self.sim.node().policy());
+        if had_faults { Ok(()) } else { check_no_brake_is_left(&self.sim, EDITED_HIGH) }
     }
 
     fn note_crash(&mut self) {
@@ -75,7 +82,7 @@ impl Chaos {
             17..19 => {
                 let (file, value) = self.pick(&[
                     (File::MemoryMax, Value::Max),
-                    (File::MemoryHigh, Value::Number(1111 * MI)),
+                    (File::MemoryHigh, Value::Number(EDITED_HIGH)),
                     (File::CpuMax, Value::Number(12_345)),
                 ]);
                 let target = self.pick(&[cgroup, name]);

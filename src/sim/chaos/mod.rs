@@ -7,6 +7,8 @@
 mod adoption;
 mod adoption_rules;
 mod calls;
+mod ceiling;
+mod ceiling_rules;
 mod faults;
 mod overrides;
 mod preemption_rules;
@@ -52,6 +54,7 @@ struct Chaos {
     /// Whether the run also has timed resizes, loans, parking, boosts and hooks.
     has_overrides: bool,
     has_adoption: bool,
+    has_ceilings: bool,
     verbose: bool,
     /// The sequence number of the last event that was printed.
     last_event: u64,
@@ -84,6 +87,7 @@ impl Chaos {
             random_for_limits: Rng::with_seed(seed),
             has_overrides: seed % 3 == 2,
             has_adoption: seed % 4 == 1,
+            has_ceilings: seed % 5 == 3,
             verbose,
             last_event: 0,
         }
@@ -95,6 +99,7 @@ impl Chaos {
             self.random_step()?;
         }
         self.check_deadlines_are_kept()?;
+        self.check_none_hangs()?;
         self.stop_faults();
         if self.sim.disk.is_full {
             self.check_none_waits_for_the_disk()?;
@@ -122,6 +127,7 @@ impl Chaos {
         let mut began = self.sim.now.steady;
         match self.random.u8(..if self.scheduler.is_some() { 140 } else { 100 }) {
             0..4 if self.has_adoption => self.owner_step(),
+            4..9 if self.has_ceilings => self.ceiling_step(),
             0..45 => {
                 if let Some(job) = self.random.choice(self.sim.due_jobs()) {
                     began = self.sim.jobs[job].began;
@@ -141,7 +147,7 @@ impl Chaos {
         self.check(began)?;
         // The daemon may also die between hearing of something and acting on it.
         if self.sim.kernel.state().writes_until_crash == Some(0) || self.random.u16(..300) == 0 {
-            self.crash();
+            self.crash()?;
         }
         // While the loop is busy, facts and requests pile up.
         if self.random.u8(..5) == 0 {

@@ -32,6 +32,7 @@ impl Chaos {
                     lasts: self.pick(&[None, Some(1), Some(20)]).map(Duration::from_secs),
                     lender: (kind > 5).then(|| key(self.some_name())),
                     restart: kind == 4,
+                    ..ResizeOptions::default()
                 };
                 if options.restart {
                     self.rules.adoption.note_restart_request(pod);

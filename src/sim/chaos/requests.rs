@@ -38,6 +38,7 @@ impl Chaos {
     fn send_create(&mut self, name: &str) -> Option<OpenCall> {
         let definition =
             if self.adopts(name) { self.adopting_definition(name) } else { self.definition(name) };
+        let definition = self.with_ceiling(definition);
         let mut options = self.sim.next_create_options();
         options.adoption = self.sim.host.check_new_pod(&definition, options.creator).ok()?;
         let wait = self.pick(&[None, None, Some(WAIT), Some(Duration::MAX)]);

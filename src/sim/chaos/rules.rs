@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::WINDOW;
 use super::adoption_rules::{AdoptionRules, is_restore, is_undisturbed};
+use super::ceiling_rules::{self, has_brake, sets_brake};
 use super::preemption_rules::PreemptionRules;
 use super::snapshot::Snapshot;
 use crate::model::fixtures::key;
@@ -16,7 +17,7 @@ use crate::node::{Fact, PodFact};
 use crate::sim::Sim;
 use crate::sim::kernel::Written;
 use crate::sim::owner::is_owners_cgroup;
-use crate::sim::process::cgroup_name;
+use crate::sim::process::name_of;
 
 /// The text has the rule's name, a colon, and how it was broken.
 pub struct Broken(pub String);
@@ -73,6 +74,12 @@ impl Reached {
         "crashes with a timed resize",
         "crashes in an eviction",
         "evictions",
+        "growths",
+        "ceilings that are reached",
+        "growth that waits for room",
+        "growth beside a pending request",
+        "freezes",
+        "workloads that wait at a brake",
         "growth beside a reservation",
         "growth ahead of a decrease",
         "callers with a deadline",
@@ -153,6 +160,7 @@ impl Rules {
         }
         self.adoption.check(sim, &mut self.reached)?;
         self.check_room(sim)?;
+        ceiling_rules::check_sizes(sim, &mut self.reached)?;
         self.preemption.check(Snapshot::of(sim.node()), &mut self.reached)?;
         check_rolled_back(sim)?;
         self.check_acknowledged(sim)
@@ -272,6 +280,9 @@ impl Rules {
         else {
             return Ok(());
         };
+        if sets_brake(write) {
+            return Ok(());
+        }
         require!(
             write.usage_was_read && write.pinned <= limit,
             "checked decreases: no fitting look before {write:?}"
@@ -347,6 +358,7 @@ impl Rules {
     pub fn check_converged(&mut self, sim: &Sim) -> Result<(), Broken> {
         self.adoption.check_converged(sim, &mut self.reached)?;
         self.preemption.check_converged(sim)?;
+        ceiling_rules::check_converged(sim, &mut self.reached)?;
         let (node, policy) = (sim.node(), sim.node().policy());
         for pod in node.pods().filter(|pod| pod.status.finished_at.is_none()) {
             require!(!pod.is_ending() && pod.status.in_progress.is_none(), "convergence: {pod:?}");
@@ -390,7 +402,8 @@ impl Rules {
         }
         for (name, cgroup) in sim.kernel.state().cgroups.iter().filter(|(name, _)| !name.starts_with('/')) {
             let is_throttled = (policy.throttling_factor.is_none() || is_owners_cgroup(name))
-                && cgroup.values[File::MemoryHigh] != Value::Max;
+                && cgroup.values[File::MemoryHigh] != Value::Max
+                && !has_brake(cgroup);
             require!(
                 cgroup.mark.is_none() && !is_throttled && !cgroup.swap_is_suspended,
                 "convergence: a trial is left in {name}"
@@ -407,9 +420,9 @@ impl Rules {
     }
 }
 
-/// Only the end of a timed resize or of a loan makes a generation without a request.
+/// Only a ceiling, or the end of a timed resize or of a loan, makes a generation without a request.
 pub fn may_resize_itself(pod: &Pod) -> bool {
-    pod.overrides.timed.is_some() || !pod.overrides.lent.is_empty()
+    pod.overrides.timed.is_some() || !pod.overrides.lent.is_empty() || pod.ceiling().is_some()
 }
 
 /// No request is in the node without being in the store.
@@ -426,13 +439,6 @@ fn check_rolled_back(sim: &Sim) -> Result<(), Broken> {
         );
     }
     Ok(())
-}
-
-fn name_of(pod: &Pod, level: Level) -> String {
-    match level {
-        Level::Pod => pod.key.name.clone(),
-        Level::Container(index) => cgroup_name(pod, index),
-    }
 }
 
 /// What `cpu.max` or `memory.max` holds under `sizing`.

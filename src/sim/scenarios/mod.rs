@@ -5,6 +5,9 @@ mod boost;
 mod budgets;
 mod cache;
 mod catalog;
+mod ceiling;
+mod ceiling_requests;
+mod ceiling_waits;
 mod climbing;
 mod decisions;
 mod during_trial;
@@ -27,7 +30,7 @@ mod upstream;
 mod writes;
 
 use super::scheduler::Scheduler;
-use super::{Sim, policy};
+use super::{Load, Sim, policy};
 use crate::model::File::{CpuMax, CpuWeight, MemoryHigh, MemoryLow, MemoryMax, MemoryMin};
 use crate::model::Outcome::Applied;
 use crate::model::fixtures::{MI, definition, key, resources};
@@ -97,4 +100,29 @@ fn evicted(sim: &Sim) -> Vec<String> {
 #[track_caller]
 fn why(sim: &Sim, name: &str) -> String {
     sim.pod(name).admission.pending.as_ref().unwrap().wait.as_ref().unwrap().to_string()
+}
+
+fn with_ceiling(name: &str, size: &str, ceiling: &str) -> PodDefinition {
+    flexible(name, size).annotated("memory-ceiling", ceiling)
+}
+
+/// The workload takes that much as fast as its brake lets it, and a second passes.
+fn leap(sim: &mut Sim, cgroup: &str, mebibytes: u64) {
+    sim.kernel.state().cgroup(cgroup).load = Load::Leap { bytes: mebibytes * MI, leak: 0 };
+    sim.wait(1);
+}
+
+/// A cgroup's `memory.high` and `memory.max`, as `224/256` in mebibytes.
+fn brake_and_limit(sim: &Sim, cgroup: &str) -> String {
+    let show = |file| {
+        sim.file(cgroup, file).parse::<u64>().map_or("max".to_owned(), |bytes| (bytes / MI).to_string())
+    };
+    format!("{}/{}", show(MemoryHigh), show(MemoryMax))
+}
+
+/// Asserts that the workload has got that much, and that none has run into a limit.
+#[track_caller]
+fn assert_has(sim: &Sim, cgroup: &str, mebibytes: u64) {
+    let mut kernel = sim.kernel.state();
+    assert_eq!((kernel.usage(cgroup).anonymous / MI, &kernel.outgrown[..]), (mebibytes, &[][..]));
 }

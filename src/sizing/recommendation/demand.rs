@@ -3,6 +3,7 @@
 use super::size::{Size, ceil_to_u64};
 use super::usage::Load;
 use crate::model::{ContainerPolicy, Resource};
+use crate::sizing::brake::least_limit_without_need;
 use crate::sizing::thrashing::THRASHING_PER_SECOND;
 
 const SAFETY_MARGIN: f64 = 1.25;
@@ -10,11 +11,6 @@ const SAFETY_MARGIN: f64 = 1.25;
 const THROTTLED_FACTOR: f64 = 2.0;
 /// Memory pressure or an OOM kill multiplies the memory limit by this factor.
 const OUT_OF_MEMORY_FACTOR: f64 = 1.5;
-const MAX_MEMORY_GROWTH_FACTOR: f64 = 2.0;
-/// The memory limit is raised if growth would use up half of the headroom within this time.
-const DETECTION_HORIZON_SECONDS: f64 = 2.0;
-/// The raised limit then allows for this much further growth.
-const GROWTH_HORIZON_SECONDS: f64 = 5.0;
 const MIN_STALLED_FRACTION: f64 = 0.1;
 /// If a container uses less than this fraction of its limit, its stalls are not caused by the limit.
 const NEARLY_FULL_FRACTION: f64 = 0.75;
@@ -58,6 +54,7 @@ impl Demand {
         policy: &ContainerPolicy,
         baseline: Size,
         limit: Option<u64>,
+        has_ceiling: bool,
     ) -> Self {
         let usage = match resource {
             Resource::Cpu => load.millicores,
@@ -77,7 +74,9 @@ impl Demand {
                 Resource::Memory => {
                     let headroom = policy.memory_headroom.unwrap_or(baseline.limit.unwrap_or(limit) / 4);
                     let needed = needed_memory_limit(load, limit as f64, headroom as f64);
-                    demand.request = demand.request.max(request_for(needed.limit));
+                    let under_brake =
+                        if has_ceiling { least_limit_without_need(load.pinned_bytes) } else { 0 };
+                    demand.request = demand.request.max(request_for(needed.limit.max(under_brake as f64)));
                     demand.shortage = needed.shortage;
                 }
             }
@@ -98,7 +97,6 @@ struct NeededLimit {
 
 fn needed_memory_limit(load: &Load, limit: f64, headroom: f64) -> NeededLimit {
     let pinned = load.pinned_bytes as f64;
-    let growth = load.pinned_growth_per_second;
     let nearly_full = limit * NEARLY_FULL_FRACTION;
     let is_nearly_full =
         pinned >= nearly_full || (load.has_refaults && load.memory_bytes as f64 >= nearly_full);
@@ -107,13 +105,9 @@ fn needed_memory_limit(load: &Load, limit: f64, headroom: f64) -> NeededLimit {
         None => load.refaults_per_second >= THRASHING_PER_SECOND as f64,
     };
     let is_under_pressure = is_nearly_full && is_stalled;
-    let is_near_limit = limit - pinned < headroom / 2.0 + growth * DETECTION_HORIZON_SECONDS;
+    let is_near_limit = limit - pinned < headroom / 2.0;
 
     let mut needed = pinned + headroom;
-    if is_near_limit {
-        let with_growth = needed + growth * GROWTH_HORIZON_SECONDS;
-        needed = needed.max(with_growth.min(limit * MAX_MEMORY_GROWTH_FACTOR));
-    }
     if load.was_oom_killed || is_under_pressure {
         needed = needed.max(limit * OUT_OF_MEMORY_FACTOR);
     }

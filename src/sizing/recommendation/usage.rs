@@ -39,8 +39,6 @@ pub struct Load {
     pub is_throttled: bool,
     pub memory_bytes: u64,
     pub pinned_bytes: u64,
-    /// This is zero while pinned memory falls.
-    pub pinned_growth_per_second: f64,
     /// This is the fraction of the time in which all processes waited for memory or the disk.
     pub stalled_fraction: Option<f64>,
     pub refaults_per_second: f64,
@@ -99,7 +97,6 @@ impl UsageWindow {
             is_throttled: self.update_throttle_score(&previous.counters, &counters, gap),
             memory_bytes: counters.memory_bytes,
             pinned_bytes: counters.pinned_bytes,
-            pinned_growth_per_second: per_second(oldest.counters.pinned_bytes, counters.pinned_bytes),
             stalled_fraction: (oldest.counters.stalled_micros.zip(counters.stalled_micros))
                 .map(|(before, after)| per_second(before, after) / 1e6),
             refaults_per_second: per_second(oldest.counters.refaults, counters.refaults),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{describe_preemption, listing, section};
 use crate::cli::pod_view::{PodView, effective_limits, state};
+use crate::cli::render::ceiling;
 use crate::cli::render::columns::{age, row, table};
 use crate::cli::render::json;
 use crate::cli::render::tables::{
@@ -101,6 +102,7 @@ fn summary(pod: &PodView) -> String {
         let scope = format!("its request counts only against the other cgroups in {}", parent.display());
         rows.push(row([&"CPU Weight:", &scope]));
     }
+    rows.extend(status.memory_ceiling.iter().flat_map(ceiling::describe_rows));
     rows.extend(change_rows(status));
     table(rows)
 }

@@ -157,6 +157,28 @@ impl Cgroup for Running {
         self.dir.set_trial_mark(mark)
     }
 
+    fn brake_mark(&self) -> Result<Option<Value>, Error> {
+        self.dir.brake_mark()
+    }
+
+    /// The owner's mark is set first and removed last, so a cgroup that is marked has both.
+    fn set_brake_mark(&self, lifted: Option<Value>) -> Result<(), Error> {
+        let Managed { manager, name, .. } = &self.managed;
+        let mark_owner = || manager.set_brake_mark(name, Some(self.dir.path()), lifted).map_err(Error::Owner);
+        match lifted {
+            Some(_) => mark_owner().and_then(|()| self.dir.set_brake_mark(lifted)),
+            None => self.dir.set_brake_mark(None).and_then(|()| mark_owner()),
+        }
+    }
+
+    fn freeze(&self) -> Result<(), Error> {
+        self.dir.freeze()
+    }
+
+    fn thaw(&self) -> Result<bool, Error> {
+        self.dir.thaw()
+    }
+
     /// The owner chooses the OOM score.
     fn set_oom_score_adj(&self, _: i32) -> Result<(), Error> {
         Ok(())
@@ -244,6 +266,23 @@ impl Cgroup for Stopped {
 
     fn set_trial_mark(&self, _: Option<TrialMark>) -> Result<(), Error> {
         Ok(())
+    }
+
+    fn brake_mark(&self) -> Result<Option<Value>, Error> {
+        Ok(None)
+    }
+
+    fn set_brake_mark(&self, lifted: Option<Value>) -> Result<(), Error> {
+        let Some(Managed { manager, name, .. }) = &self.managed else { return Ok(()) };
+        manager.set_brake_mark(name, None, lifted).map_err(Error::Owner)
+    }
+
+    fn freeze(&self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    fn thaw(&self) -> Result<bool, Error> {
+        Ok(false)
     }
 
     fn set_oom_score_adj(&self, _: i32) -> Result<(), Error> {

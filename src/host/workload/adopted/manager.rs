@@ -1,6 +1,6 @@
 //! What a kind of adopted workload provides.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,6 +94,22 @@ pub trait Manager: Send + Sync {
     fn note_memory_limit(&self, _name: &str, _limit: Value) -> Result<(), String> {
         Ok(())
     }
+    /// Records a brake that will outlast the workload's `cgroup` or a change through its owner, as
+    /// [`Cgroup::set_brake_mark`] does for the cgroup alone.
+    fn set_brake_mark(
+        &self,
+        _name: &str,
+        _cgroup: Option<&Path>,
+        _lifted: Option<Value>,
+    ) -> Result<(), String> {
+        Ok(())
+    }
+
+    /// The mark of a brake that a new cgroup of the workload has from its start.
+    fn brake_mark(&self, _name: &str) -> Option<Value> {
+        None
+    }
+
     /// Returns `None` if the owner cannot run a command inside its workloads.
     fn executor(&self) -> Option<&dyn Executor> {
         None

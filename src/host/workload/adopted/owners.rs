@@ -212,7 +212,11 @@ impl Owners {
             return Ok(());
         }
         self.check_cgroup(owner, &found.dir).map_err(|why| format!("{owner} cannot be managed: {why}"))?;
-        self.manager(owner)?.note_started(&owner.name)
+        let manager = self.manager(owner)?;
+        if let Some(lifted) = manager.brake_mark(&owner.name) {
+            found.dir.set_brake_mark(Some(lifted)).map_err(|why| why.to_string())?;
+        }
+        manager.note_started(&owner.name)
     }
 
     /// Marks a cgroup as adopted, and brings its owner up to date.
@@ -231,16 +235,19 @@ impl Owners {
         Ok(cgroups::as_pod(running))
     }
 
-    /// Ends any trial, and removes resizelet's marks from the cgroup and the owner. The limits stay.
+    /// Ends any trial, lifts any brake, and removes resizelet's marks from the cgroup and the owner. The limits
+    /// stay.
     pub fn release(&self, adoption: &Adoption) -> Result<(), String> {
         self.oom_watch.forget(&adoption.owner);
         let Managed { manager, name, original, .. } = self.managed(adoption)?;
+        // The cgroup comes first, since the owner may not answer.
+        let dir = optional(Dir::open(&adoption.path)).map_err(|why| why.to_string())?;
+        dir.iter()
+            .try_for_each(|dir| actuate::undo_trial_and_brake(dir).map(drop))
+            .map_err(|why| why.to_string())?;
         manager.release(&name, &original)?;
-        let Some(dir) = optional(Dir::open(&adoption.path)).map_err(|why| why.to_string())? else {
-            return Ok(());
-        };
-        actuate::undo_trial(&dir).map_err(|why| why.to_string())?;
-        optional(dir.mark_adopted(None)).map_err(|why| why.to_string())?;
-        Ok(())
+        dir.iter()
+            .try_for_each(|dir| optional(dir.mark_adopted(None)).map(drop))
+            .map_err(|why| why.to_string())
     }
 }

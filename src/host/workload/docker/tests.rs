@@ -47,7 +47,7 @@ impl Mock {
 
 fn docker_on(socket: &Path) -> Docker {
     let api = Api { socket: Ok(socket.to_owned()), activation: None };
-    Docker::new(api, Arc::new(Mount::at(socket.parent().unwrap())))
+    Docker::new(api, Arc::new(Mount::at(socket.parent().unwrap())), socket)
 }
 
 /// Returns the request line, followed by the body if there is one.

@@ -1,0 +1,28 @@
+//! Uses inotify to notice that a cgroup has come to its brake. The kernel then counts a `high` in `memory.events`.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::inotify::{AddWatchFlags, InotifyEvent};
+
+use super::watches::PodWatches;
+use crate::model::Uid;
+
+pub struct BrakeWatch(Arc<PodWatches>);
+
+impl BrakeWatch {
+    /// A thread passes each pod that has an event to `on_event`.
+    pub fn start(on_event: impl Fn(Uid) + Send + 'static) -> io::Result<Self> {
+        let is_event = |event: &InotifyEvent| event.mask.contains(AddWatchFlags::IN_MODIFY);
+        PodWatches::start("brakes", Duration::ZERO, is_event, on_event).map(Self)
+    }
+
+    /// Watches these cgroups in place of any that the pod had. Each reports only its next event, because cache
+    /// that streams through a cgroup raises a hundred a second.
+    pub fn watch_once(&self, uid: Uid, cgroups: &[PathBuf]) -> io::Result<()> {
+        let files: Vec<_> = cgroups.iter().map(|cgroup| cgroup.join("memory.events")).collect();
+        self.0.replace(uid, &files, AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ONESHOT)
+    }
+}
