@@ -34,6 +34,17 @@ groups:
     labels: {severity: warning}
     annotations:
       summary: "{{ $labels.instance }} has no scheduler, so nothing is preempted. See resizectl doctor."
+  - alert: ResizeletMemoryAtCeiling
+    expr: resizelet_memory_limits_at_ceiling > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: A memory limit on {{ $labels.instance }} has grown to its ceiling. See resizectl top.
+  - alert: ResizeletNoRoomToGrow
+    expr: increase(resizelet_memory_brake_deadlines_total[10m]) > 0
+    labels: {severity: warning}
+    annotations:
+      summary: A workload on {{ $labels.instance }} needed more memory, and none came in time. See resizectl get events -A.
   - alert: ResizeletOomKill
     expr: increase(resizelet_container_oom_kills_total[10m]) > 0
     labels: {severity: warning}

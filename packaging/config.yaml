@@ -12,6 +12,7 @@
 # The defaults for memory QoS. A pod's annotations override them.
 #memoryThrottlingFactor: none
 #memoryReservationPolicy: None
+# How long a workload waits at a throttle, or at the brake of its memory ceiling.
 #memoryThrottlingDeadline: 30s
 
 #finishedPodRetention: 24h

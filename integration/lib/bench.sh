@@ -67,6 +67,6 @@ measure_ceiling() {
   for part; do
     if [[ $part == servers || $part == pgbench ]]; then with_servers+=("$part"); else with_docker+=("$part"); fi
   done
-  ((${#with_docker[@]} == 0)) || guest_measures=yes guest_minutes=180 in_guest test "ceiling ${with_docker[*]}"
-  ((${#with_servers[@]} == 0)) || guest_measures=yes in_guest servers "ceiling ${with_servers[*]}"
+  ((${#with_docker[@]} == 0)) || guest_measures=allocation guest_minutes=180 in_guest test "ceiling ${with_docker[*]}"
+  ((${#with_servers[@]} == 0)) || guest_measures=allocation in_guest servers "ceiling ${with_servers[*]}"
 }

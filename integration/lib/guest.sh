@@ -32,6 +32,11 @@ choose_guest_flags() {
     cpu_flags=(-accel 'tcg,thread=multi' -cpu max)
     # The second CPU comes up after the boot, which is when the kernel patches most of its code. See below.
     kernel_flags+=' maxcpus=1'
+    if [[ $guest_measures == allocation ]]; then
+      # Clearing pages is what emulation slows most, and a slow leap is easier to hold.
+      cpu_flags=(-accel 'tcg,thread=multi' -cpu Nehalem)
+      kernel_flags+=' init_on_alloc=0'
+    fi
   else
     # Linux patches its own code behind a passing breakpoint (int3). With a thread for each CPU, QEMU 7.2 can
     # translate that code while the other CPU writes it, keep the breakpoint, and make the kernel panic. One thread

@@ -74,6 +74,14 @@ break_each_rule() {
   break_rule 'effective limits' src/model/resources/effective.rs 's/!is_size_of_node(limit)/& \&\& false/'
   # Shows the limits that were written, after someone else has changed them.
   break_rule 'actual limits' src/node/reconcile/actual.rs 's/if is_shown/& \&\& false/'
+  # Lets growth ahead of a pending request take room that is not there.
+  break_rule room src/node/allocate/fit.rs 's/^ *check_room(state, pod.admission.charged, allocated.charge_when_actuated().*/Ok(())/'
+  # Lets a limit grow past its ceiling.
+  break_rule ceilings src/node/overrides/ceiling.rs 's/step.wanted.min(ceiling)/step.wanted/'
+  # Never lifts a brake at its deadline.
+  break_rule brakes src/node/reconcile/brake_wait.rs 's/if due > now.steady {/if true {/; s/return Some(due);/return None;/'
+  # Leaves the brakes of a daemon that has died.
+  break_rule brakes src/host/actuate/brake.rs 's/cgroup.write_memory_high(lifted)?;//'
   # Writes a file at each audit.
   break_rule quiet src/host/actuate/mod.rs 's/undo_trial(&\*\*cgroup)?;/& cgroup.write(File::MemoryLow, cgroup.read(File::MemoryLow)?)?;/'
   rm -r "$copy"

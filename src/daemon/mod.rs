@@ -3,6 +3,7 @@
 pub mod api;
 pub mod bench_node;
 pub mod event_loop;
+mod guard;
 mod metrics;
 mod placement;
 mod reload;
@@ -72,7 +73,7 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     service_process::run("resizelet", || match arguments.command {
         Some(Command::Keeper { folder }) => keeper::run(&folder),
-        Some(Command::Guard { folder }) => trials::guard(&folder),
+        Some(Command::Guard { folder }) => guard::command(&folder),
         Some(Command::Reload) => reload::command(&Config::load(arguments.flags)?),
         Some(Command::Reset { dry_run }) => reset::command(&Config::load(arguments.flags)?, dry_run),
         Some(Command::UndoTrials) => trials::command(),

@@ -5,8 +5,7 @@ use std::error::Error;
 use std::path::Path;
 
 use crate::host::actuate;
-use crate::host::cgroup::{self, Cgroup, Dir, Mount};
-use crate::host::runtime::guard;
+use crate::host::cgroup::{self, Dir, Mount};
 use crate::host::workload::lift_unit_brakes;
 
 /// Runs `resizelet undo-trials` for each daemon of this user that is not running. A failure in one cgroup
@@ -36,36 +35,6 @@ pub fn undo_adopted(top: &Path, is_away: impl Fn(&Path) -> bool) -> Result<(), B
         result = result.and(undo_in(dir));
     }
     result.and(lift_unit_brakes(is_away, true).map_err(Box::from))
-}
-
-/// Runs `resizelet guard` for the daemon of `state_dir`. It holds no lock, and that daemon or the next may be at work.
-/// So it leaves the marks of the brakes, and the trials of cgroups that have none.
-pub fn guard(state_dir: &Path) -> Result<(), Box<dyn Error>> {
-    let mount = Mount::find()?;
-    let lift = |dir: &Dir| {
-        let undone = match dir.brake_mark() {
-            Ok(Some(_)) => actuate::undo_trial(dir),
-            _ => Ok(false),
-        };
-        match undone.and(actuate::lift_brake(dir).map_err(actuate::Error::from)) {
-            Ok(true) => {
-                tracing::warn!(cgroup = %dir.path().display(), "the daemon is away, so a brake is lifted")
-            }
-            Ok(false) => {}
-            Err(error) => tracing::error!("cannot lift a brake: {error}"),
-        }
-    };
-    Ok(guard::run(|| {
-        for (root, _) in cgroup::roots_in(mount.point()).iter().filter(|(_, owner)| owner == state_dir) {
-            root.visit_subtree(&mut |dir| lift(dir));
-        }
-        for (dir, _) in cgroup::adopted_in(mount.point()).iter().filter(|(_, owner)| owner == state_dir) {
-            lift(dir);
-        }
-        if let Err(why) = lift_unit_brakes(|owner| owner == state_dir, false) {
-            tracing::error!("cannot lift a brake: {why}");
-        }
-    })?)
 }
 
 /// Undoes the trials and brakes in the cgroup roots at or below `top` that belong to `state_dir`. The caller must hold

@@ -32,6 +32,15 @@ fn a_unit_keeps_its_brake_through_systemds_changes_and_gets_its_own_value_back()
     eventually("the brake is back", || show("braked", "MemoryHigh") == (96 * MI).to_string());
     ctl.ok("release braked");
     assert_eq!([show("braked", "MemoryHigh"), cgroup.read("memory.high")], [&*owners; 2]);
+
+    // A value that the owner sets in place of the brake is its own.
+    ctl.ok("adopt braked --unit braked --memory-ceiling 1Gi");
+    shell("systemctl set-property --runtime braked MemoryHigh=90M");
+    ctl.pod_when("braked", "the edit is named", |pod| {
+        pod.container()["effective"].to_string().contains("90Mi")
+    });
+    ctl.ok("release braked");
+    assert_eq!(show("braked", "MemoryHigh"), (90 * MI).to_string());
 }
 
 #[test]
@@ -50,4 +59,20 @@ fn a_container_leaps_through_several_steps() {
     );
     ctl.ok("release braked-d");
     assert_eq!([&*show(&scope, "MemoryHigh"), &*cgroup.read("memory.high")], ["infinity", "max"]);
+}
+
+#[test]
+fn a_container_that_is_killed_before_its_brake_is_set_starts_again_with_more() {
+    let (ctl, _container) = (ctl(), docker_run("early", "--memory 32m --memory-swap 32m"));
+    ctl.ok("adopt early --docker early --memory-ceiling 1Gi");
+    let cgroup = ctl.pod("early").cgroup();
+    while_paused(show("resizelet", "MainPID").parse().unwrap(), || {
+        cgroup.write("memory.high", "max");
+        cgroup.write("memory.oom.group", 1);
+        shell(&format!(
+            "(echo 0 >{}/cgroup.procs; exec workload take touch 64) || docker wait early",
+            cgroup.path()
+        ));
+    });
+    eventually("it has more", || inspect("early", "{{.HostConfig.Memory}}") == (160 * MI).to_string());
 }

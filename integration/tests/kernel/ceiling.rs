@@ -94,7 +94,7 @@ fn no_brake_or_freeze_outlasts_a_daemon_that_stops_dies_or_hangs() {
     type End = fn(&mut Node);
     let ends: [End; 4] = [
         |node| assert!(node.daemon.stop(SIGTERM).success()),
-        |node| drop(node.daemon.stop(SIGKILL)),
+        |node| assert!(!node.daemon.stop(SIGKILL).success()),
         |node| signal(node.daemon.pid(), SIGSTOP),
         |node| {
             signal(node.daemon.pid(), SIGSTOP);

@@ -120,7 +120,7 @@ fn memory_ceiling(pod: &Pod, ceiling_bytes: u64) -> v1::MemoryCeiling {
     };
     v1::MemoryCeiling {
         ceiling_bytes,
-        by_controller: pod.intent.ceiling_is_controllers,
+        by_controller: pod.intent.ceiling_set_by_controller,
         limits: base.levels().filter_map(limit).collect(),
         growths: brakes.growths,
         brake_time: brakes.waited.try_into().ok(),

@@ -70,7 +70,7 @@ pub struct PodRecord {
     #[serde(default, skip_serializing_if = "is_zero")]
     generations_by_ceiling: u64,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    ceiling_is_controllers: bool,
+    ceiling_set_by_controller: bool,
     #[serde(default, skip_serializing_if = "BrakeStatus::is_empty")]
     brakes: BrakeStatus,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -93,7 +93,7 @@ impl From<&Pod> for PodRecord {
             annotations,
             generation,
             generations_by_ceiling,
-            ceiling_is_controllers,
+            ceiling_set_by_controller,
             desired,
             trial_window,
             last_change,
@@ -126,7 +126,7 @@ impl From<&Pod> for PodRecord {
             created_at,
             generation,
             generations_by_ceiling,
-            ceiling_is_controllers,
+            ceiling_set_by_controller,
             desired,
             allocated,
             actuated,
@@ -175,7 +175,7 @@ impl From<PodRecord> for Pod {
                 annotations: record.annotations,
                 generation: record.generation,
                 generations_by_ceiling: record.generations_by_ceiling,
-                ceiling_is_controllers: record.ceiling_is_controllers,
+                ceiling_set_by_controller: record.ceiling_set_by_controller,
                 desired: record.desired,
                 trial_window: record.trial_window,
                 last_change: record.last_change,

@@ -74,7 +74,7 @@ pub struct Intent {
     /// How many of the latest generations the node has made by itself, under the memory ceiling.
     pub generations_by_ceiling: u64,
     /// A controller has set the memory ceiling, so it does not bind a person.
-    pub ceiling_is_controllers: bool,
+    pub ceiling_set_by_controller: bool,
     pub desired: Sizing,
     /// The trial window that the unfinished resize named, if it named one.
     pub trial_window: Option<Duration>,
@@ -153,7 +153,7 @@ impl Pod {
                 annotations: Arc::new(annotations),
                 generation: 1,
                 generations_by_ceiling: 0,
-                ceiling_is_controllers: false,
+                ceiling_set_by_controller: false,
                 desired: sizing.clone(),
                 trial_window: None,
                 last_change: None,

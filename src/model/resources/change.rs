@@ -57,18 +57,15 @@ impl SizingChange {
         all.all(|changes| *changes == ResourceChanges::default())
     }
 
-    /// The levels for which it sets or removes a value of `resource`. An unknown container is left out.
-    pub fn levels_naming(&self, spec: &PodSpec, resource: Resource) -> Vec<Level> {
-        let containers = (self.containers.iter())
-            .filter_map(|(name, changes)| Some((Level::Container(spec.find_container(name).ok()?), changes)));
-        let is_named = |changes: &ResourceChanges| {
-            [changes.requests[resource], changes.limits[resource]] != [Change::Keep; 2]
-        };
-        containers
-            .chain([(Level::Pod, &self.pod)])
-            .filter(|(_, changes)| is_named(changes))
-            .map(|(level, _)| level)
-            .collect()
+    /// A container that the pod lacks is left out.
+    pub fn by_level(&self, spec: &PodSpec) -> PerLevel<ResourceChanges> {
+        let mut containers = vec![ResourceChanges::default(); spec.containers.len()];
+        for (name, changes) in &self.containers {
+            if let Ok(index) = spec.find_container(name) {
+                containers[index] = *changes;
+            }
+        }
+        PerLevel { pod: self.pod, containers }
     }
 
     pub fn applied_to(&self, spec: &PodSpec, present: &Sizing) -> Result<Sizing, Invalid> {

@@ -64,8 +64,7 @@ fn note_admitted(pod: &mut Pod) {
 /// A request that is not admitted must not keep a workload at its brake. So growth is allocated without it, if
 /// the growth has room.
 pub fn allocate_growth_alone(state: &mut State, pod: &Pod, sizing: Sizing, now: Now) {
-    let (held, wanted) = (pod.admission.charged, sizing.requests(&pod.spec));
-    if sizing != pod.admission.allocated && fit::check_room(state, held, wanted, pod.precedence()).is_ok() {
+    if sizing != pod.admission.allocated && fit::check_allocation(state, pod, sizing.clone()).is_ok() {
         state.edit(pod.uid, Save::Now, |pod| {
             pod.admission.allocated = sizing;
             pod.raise_charge();
@@ -103,7 +102,8 @@ pub fn begin_actuation(state: &mut State, before: &Pod, now: Now) {
             adoption.drifted = adoption.has_outdated_limit();
         }
     });
-    state.schedule().hint(before.uid, Hint::ResetBackOff);
+    let is_by_ceiling = before.intent.generations_by_ceiling > 0 && !before.has_pending_request();
+    state.schedule().hint(before.uid, if is_by_ceiling { Hint::ResetRetry } else { Hint::ResetBackOff });
     if before.obstacle().is_some() {
         state.schedule().hint(before.uid, Hint::Recheck);
     }

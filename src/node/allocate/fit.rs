@@ -1,7 +1,7 @@
 //! Whether a size fits on the node. Nothing here changes anything.
 
 use super::adoption::check_owner_supports_desired;
-use crate::model::{AdmissionFailure, Amounts, Pod, Precedence, Resource, Shortfall, Sums};
+use crate::model::{AdmissionFailure, Amounts, Pod, Precedence, Resource, Shortfall, Sizing, Sums};
 use crate::node::state::State;
 
 /// Checks that a pod which holds `held` may hold `wanted`. Only what grows is checked, so a pod on
@@ -38,6 +38,13 @@ pub fn check_room(
     } else {
         Ok(())
     }
+}
+
+/// Checks that the pod has room to be allocated `sizing`, besides what a handover has brought it so far.
+pub fn check_allocation(state: &State, pod: &Pod, sizing: Sizing) -> Result<(), AdmissionFailure> {
+    let mut allocated = pod.clone();
+    allocated.admission.allocated = sizing;
+    check_room(state, pod.admission.charged, allocated.charge_when_actuated(), pod.precedence())
 }
 
 /// The room that a pod of this precedence may not take, because it is reserved for others.

@@ -48,10 +48,7 @@ fn check_fits(state: &State, pod: &Pod, boosted: Sizing) -> Result<(), String> {
     namespace_rules::check_limit_ranges(state, &pod.key, &pod.spec, Some(&pod.admission.allocated), &boosted)
         .and_then(|()| namespace_rules::check_quotas(state, pod, &boosted, None))
         .map_err(|why| why.0)?;
-    let mut with_boost = pod.clone();
-    with_boost.admission.allocated = boosted;
-    fit::check_room(state, pod.admission.charged, with_boost.charge_when_actuated(), pod.precedence())
-        .map_err(|failure| failure.to_string())
+    fit::check_allocation(state, pod, boosted).map_err(|failure| failure.to_string())
 }
 
 /// Ends the boost of each container that no longer needs it, and says whether there was one.

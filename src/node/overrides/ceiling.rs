@@ -101,7 +101,7 @@ fn check_growth(state: &State, pod: &Pod, limits: &GrownLimits) -> Result<(), Re
     namespace_rules::check_limit_ranges(state, &pod.key, &pod.spec, Some(allocated), &sizing)
         .and_then(|()| namespace_rules::check_quotas(state, pod, &sizing, None))
         .map_err(|why| Refused::Never(why.0))?;
-    match fit::check_room(state, pod.admission.charged, sizing.requests(&pod.spec), pod.precedence()) {
+    match fit::check_allocation(state, pod, sizing) {
         Ok(()) => Ok(()),
         Err(AdmissionFailure::Deferred(_)) => Err(Refused::NoRoomNow),
         Err(failure) => Err(Refused::Never(failure.to_string())),

@@ -1,5 +1,5 @@
 //! The one path of a resize: set the desired size, try to admit it, and once it is admitted start
-//! or end the overrides that waited for that.
+//! or end the overrides that waited for that. A request sets the base of that size, and the ceiling the growth on top.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -109,7 +109,7 @@ pub fn retry_deferred(state: &mut State, now: Now) {
 /// timer must start all the same. `before` is the pod as it was before the request.
 pub fn start_timer_if_size_is_unchanged(state: &mut State, before: &Pod, now: Now) {
     if let Some(pod) = state.pod(before.uid)
-        && pod.admission.pending.is_none()
+        && !pod.has_pending_request()
         && pod.admission.allocated == before.admission.allocated
     {
         start_timer_or_keep_loans(state, &pod, now);

@@ -113,8 +113,14 @@ fn remember_owners_values(state: &mut State, uid: Uid, reading: &Reading) {
         let [target, earlier] = [&pod.admission.allocated, &pod.status.actuated]
             .map(|sizing| pod_values(&policy, pod, sizing).containers[0]);
         let may_be_brake = |sizing| is_value_of_brake(&policy, pod, sizing, found[File::MemoryHigh]);
-        let is_brake = [&pod.admission.allocated, &pod.status.actuated].into_iter().any(may_be_brake)
-            || (pod.ceiling().is_some() && pod.status.in_progress.is_some());
+        let is_being_written = pod.status.in_progress.is_some() && pod.holds().is_empty();
+        let has_value_of_brake =
+            [&pod.admission.allocated, &pod.status.actuated].into_iter().any(may_be_brake);
+        // A ceiling that has just been removed may still have its brake.
+        let is_brake = match pod.ceiling() {
+            Some(_) => has_value_of_brake || is_being_written,
+            None => has_value_of_brake && pod.status.in_progress.is_some(),
+        };
         for file in File::ALL {
             let is_edited = reading.known.is_some_and(|known| known.containers[0][file] != found[file]);
             let is_new = if reading.is_new_incarnation { found[file] != earlier[file] } else { is_edited };

@@ -12,6 +12,7 @@ mod converge;
 mod drift;
 mod ending;
 mod fact;
+mod growing_limit;
 mod growth;
 mod hooks;
 mod job;

@@ -58,6 +58,7 @@ impl Work {
         match hint {
             Hint::Recheck => self.retry.recheck(),
             Hint::Reread => self.files.mark_outdated(),
+            Hint::ResetRetry => self.retry.reset(),
             Hint::ResetBackOff => {
                 self.retry.reset();
                 self.containers.end_back_offs();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ceiling::{self, MemoryRequest};
+use super::ceiling::{self, AnnotationEdit, MemoryRequest};
 use crate::model::{
     Author, Change, EventReason, InProgress, LastChange, Level, Obstacle, Pod, PodKey, PodValues, Resource,
     Sizing, SizingChange, Timed, Uid, ceiling_text, reject, validate_sizing,
@@ -52,15 +52,25 @@ impl Node {
         let sets_only_ceiling = options.ceiling != Change::Keep && change.is_empty();
         let change = if sets_only_ceiling { &SizingChange::default() } else { change };
         let sizing = change.applied_to(&pod.spec, pod.unparked_sizing()).map_err(|why| why.within(key))?;
-        let sets_ceiling = options.ceiling != Change::Keep;
-        if sets_ceiling && options.lasts.is_some() {
+        if options.ceiling != Change::Keep && options.lasts.is_some() {
             reject!("{key}: a memory ceiling cannot be timed; set it in a resize of its own");
         }
+        let changes = change.by_level(&pod.spec);
+        let names_limit = |level| changes[level].limits.memory != Change::Keep;
         let request = MemoryRequest {
             author: &options.request.author,
-            ceiling: sets_ceiling.then(|| Some(ceiling_text(options.ceiling.applied_to(None)))),
-            named: change.levels_naming(&pod.spec, Resource::Memory),
-            is_timed: options.lasts.is_some(),
+            ceiling: match options.ceiling {
+                Change::Keep => AnnotationEdit::Keep,
+                given => AnnotationEdit::Set(ceiling_text(given.applied_to(None))),
+            },
+            named: (sizing
+                .levels()
+                .filter(|&level| names_limit(level) || changes[level].requests.memory != Change::Keep))
+            .collect(),
+            replaces_every_limit: options.lasts.is_none()
+                && sizing
+                    .levels()
+                    .all(|level| names_limit(level) || sizing[level].limit(Resource::Memory).is_none()),
         };
         let edited = ceiling::edited(&pod, &sizing, request)?;
         if sets_only_ceiling {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::ceiling::{self, MemoryRequest};
+use super::ceiling::{self, AnnotationEdit, MemoryRequest};
 use super::resize::{RequestOptions, ResizeOptions, keep_size, resize_to};
 use crate::model::{
-    ADOPT_ANNOTATION, Annotations, CEILING_ANNOTATION, Pod, PodDefinition, PodSpec, QOS_ANNOTATION, Resource,
-    Uid, reject,
+    ADOPT_ANNOTATION, Annotations, Author, CEILING_ANNOTATION, Level, Pod, PodDefinition, PodSpec,
+    QOS_ANNOTATION, Resource, Sizing, Uid, reject,
 };
 use crate::node::Node;
 use crate::node::allocate::admission::begin_actuation;
@@ -40,18 +40,7 @@ impl Node {
                  to change the rest"
             );
         }
-        let sizing = ceiling::without_copied_growth(&pod, sizing);
-        let given = annotations.remove(CEILING_ANNOTATION);
-        // A definition that leaves out a controller's ceiling does not remove it.
-        let keeps_ceiling = given.as_ref() == pod.intent.annotations.get(CEILING_ANNOTATION)
-            || (given.is_none() && pod.intent.ceiling_is_controllers);
-        let differs = |&level: &_| sizing[level].differs_in(&pod.unparked_sizing()[level], Resource::Memory);
-        let request = MemoryRequest {
-            author: &options.author,
-            ceiling: (!keeps_ceiling).then_some(given),
-            named: sizing.levels().filter(|level| sizing != *pod.base() && differs(level)).collect(),
-            is_timed: false,
-        };
+        let request = memory_request(&pod, &sizing, annotations.remove(CEILING_ANNOTATION), &options.author);
         let edited = ceiling::edited(&pod, &sizing, request)?;
         if sizing == *pod.base() {
             keep_size(state, &edited, &options.author, now);
@@ -71,6 +60,24 @@ impl Node {
         }
         Ok(pod.uid)
     }
+}
+
+/// A definition holds every value, so only those that differ from the pod's base count as named.
+fn memory_request<'a>(
+    pod: &Pod,
+    sizing: &Sizing,
+    ceiling: Option<String>,
+    author: &'a Author,
+) -> MemoryRequest<'a> {
+    let differs = |&level: &Level| sizing[level].differs_in(&pod.unparked_sizing()[level], Resource::Memory);
+    let named: Vec<_> = sizing.levels().filter(|level| sizing != pod.base() && differs(level)).collect();
+    let ceiling = match ceiling {
+        given if given.as_ref() == pod.intent.annotations.get(CEILING_ANNOTATION) => AnnotationEdit::Keep,
+        Some(text) => AnnotationEdit::Set(text),
+        None if pod.intent.ceiling_set_by_controller => AnnotationEdit::Keep,
+        None => AnnotationEdit::Remove,
+    };
+    MemoryRequest { author, ceiling, replaces_every_limit: !named.is_empty(), named }
 }
 
 fn changed_immutable_field(pod: &Pod, spec: &PodSpec, policy: &Annotations) -> Option<String> {

@@ -35,6 +35,8 @@ impl Timer {
 pub enum Hint {
     /// Try at once: new values may be just what a held decrease or a crashing container needs.
     ResetBackOff,
+    /// Write at once, and leave a crashing container to its back-off.
+    ResetRetry,
     /// A client has asked again about a held decrease, and waits for a fresh look at the usage.
     Recheck,
     /// The files no longer hold what is known of them, so they are read before the next plan.

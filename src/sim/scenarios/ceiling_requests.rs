@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::*;
-use crate::model::{Change, ResizePolicy, SizingChange};
+use crate::model::{Change, NodePolicy, ResizePolicy, SizingChange};
 use crate::node::{Refusal, RequestOptions, ResizeOptions};
 use crate::sim::script::controller;
 
@@ -70,10 +70,14 @@ fn a_ceiling_that_cannot_work_is_refused_with_the_cause() {
 fn only_a_resize_of_memory_sets_a_new_base() {
     let mut sim = grown();
     assert_eq!((sim.resize("web", "2 ="), sizes(&sim)), (Applied, [256, 512]));
-    for memory in ["256Mi", "512Mi"] {
-        assert_eq!(sim.try_apply(with_ceiling("web", &format!("3 {memory}"), "2Gi")), Ok(Applied));
-        assert_eq!(sizes(&sim), [256, 512]);
-    }
+    assert_eq!(
+        (sim.try_apply(with_ceiling("web", "3 256Mi", "2Gi")), sizes(&sim)),
+        (Ok(Applied), [256, 512])
+    );
+    assert_eq!(
+        (sim.try_apply(with_ceiling("web", "3 512Mi", "2Gi")), sizes(&sim)),
+        (Ok(Applied), [512, 512])
+    );
     assert_eq!((sim.resize("web", "= 400Mi"), sizes(&sim)), (Applied, [400, 400]));
     leap(&mut sim, "web/c0", 0);
     sim.wait(100);
@@ -180,6 +184,54 @@ fn a_controllers_ceiling_binds_no_person_and_its_resize_keeps_the_growth() {
         .unwrap();
     sim.try_apply(labelled(flexible("web", "1 128Mi"), "new")).unwrap();
     assert_eq!((sizes(&sim), sim.pod("web").ceiling()), ([128, 512], Some(1024 * MI)));
+    sim.resize("web", "= 100Mi/=");
+    assert_eq!(sim.pod("web").ceiling(), Some(1024 * MI));
     assert_eq!(sim.resize("web", "= 3Gi"), Applied);
     assert_eq!((sizes(&sim), sim.pod("web").ceiling()), ([3072, 3072], None));
+}
+
+/// `web` has grown to all the room that `other` leaves, and waits for more.
+fn grown_and_waiting() -> Sim {
+    let mut sim = Sim::new("memory=1Gi");
+    sim.restart(NodePolicy { throttling_deadline: None, ..*sim.node().policy() });
+    sim.create(flexible("other", "1 512Mi"));
+    sim.create(with_ceiling("web", "1 256Mi", "2Gi"));
+    leap(&mut sim, "web/c0", 600);
+    assert!(is_deferred(&sim.outcome("web")) && sizes(&sim) == [256, 512]);
+    sim
+}
+
+#[test]
+fn an_increase_that_is_cancelled_or_timed_goes_back_to_the_base_and_not_to_the_growth() {
+    let mut sim = grown_and_waiting();
+    sim.resize("web", "= 1Gi");
+    sim.cancel("web");
+    assert_eq!(sizes(&sim), [256, 512]);
+    sim.resize_on("web", "= 1Gi", lasting(9)).unwrap();
+    assert_eq!(sim.pod("web").sizing_to_restore().containers, [resources("1 256Mi")]);
+}
+
+#[test]
+fn a_timed_resize_is_extended_while_growth_waits() {
+    let mut sim = grown_and_waiting();
+    for _ in 0..2 {
+        sim.resize_on("web", "2 =", lasting(20)).unwrap();
+        sim.wait(15);
+    }
+    assert_eq!(cpus(&sim, ["web"]), [2000]);
+}
+
+#[test]
+fn growth_and_its_return_do_not_end_the_back_off_after_a_crash() {
+    let mut sim = grown();
+    for _ in 0..3 {
+        sim.exit("web", 0, 1);
+        while !sim.pod("web").status.containers[0].is_running() {
+            sim.wait(1);
+        }
+        leap(&mut sim, "web/c0", 400);
+    }
+    sim.exit("web", 0, 1);
+    sim.wait(38);
+    assert!(sizes(&sim)[1] < 512 && !sim.pod("web").status.containers[0].is_running());
 }

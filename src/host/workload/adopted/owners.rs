@@ -229,6 +229,11 @@ impl Owners {
         found.dir.mark_adopted(Some(&self.context.state_dir)).map_err(|why| why.to_string())?;
         let running = Running::new(found.dir, self.managed(adoption)?);
         running.report_memory_limit().map_err(|why| why.to_string())?;
+        // The owner may have set another `memory.high` since the brake was marked.
+        let owners_high = adoption.left_alone[File::MemoryHigh];
+        if running.brake_mark().map_err(|why| why.to_string())?.is_some_and(|lifted| lifted != owners_high) {
+            running.set_brake_mark(Some(owners_high)).map_err(|why| why.to_string())?;
+        }
         if is_resizing {
             running.update_owner(None).map_err(|why| why.to_string())?;
         }
