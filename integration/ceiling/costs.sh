@@ -51,7 +51,7 @@ idle_pods() {
   sleep 30
   before=$(switches_of "${daemon_pid:?}")
   sleep 30
-  mapfile -t pids < <(pgrep -f '^(\S*/)?resizelet ')
+  mapfile -t pids < <(pgrep -f '^(\S*/)?resizelet(-keeper)?( |$)')
   printf '%-22s %d wake-ups of the daemon in 30 s; %d processes with %s MiB\n' "${*:-no ceiling}" \
     $(($(switches_of "$daemon_pid") - before)) ${#pids[@]} \
     "$(for number in "${pids[@]}"; do cat "/proc/$number/smaps_rollup"; done | awk '/^Pss:/ { sum += $2 } END { printf "%.1f", sum / 1024 }')"

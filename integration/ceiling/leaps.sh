@@ -22,6 +22,7 @@ leap_in() {
     sleep "${rest:-0}"
     result=$(leap "$cgroup" "$way" "$size" </dev/null)
     printf '%s\t%s\t%s\n' "$label" "$way" "$result" >>leaps
+    (($(wc -l <leaps) % 100)) || echo "$(grep -c killed leaps) kills after $(wc -l <leaps) leaps"
     if [[ $result == killed ]] && [[ $kind == own || -z $(cat "$cgroup/cgroup.procs" 2>/dev/null) ]]; then
       remove_pod "$name" "$kind" </dev/null || true
       start_pod "$name" "$kind" --memory 32Mi "$@" </dev/null

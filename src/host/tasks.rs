@@ -122,7 +122,7 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFac
 /// The watches are set before the reading, so that no event after it is missed.
 fn check_brakes(host: &dyn Host, open: &OpenCgroups, pod: &Pod, checks: &[BrakeCheck]) -> BrakeReport {
     let Some(cgroups) = open.get(pod.uid) else {
-        return BrakeReport { samples: Vec::new(), has_failed: true };
+        return BrakeReport { has_failed: true, ..BrakeReport::default() };
     };
     let is_braked = |check: &&BrakeCheck| matches!(check.action, BrakeAction::Watch | BrakeAction::Freeze);
     let braked: Vec<_> = checks.iter().filter(is_braked).map(|check| check.level).collect();

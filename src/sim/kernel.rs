@@ -312,6 +312,12 @@ impl OpenCgroup {
         };
         state.writes.push(written);
         state.set(&self.name, file, to);
+        // systemd applies a property at once if the unit has started meanwhile.
+        if let Some(unit) = self.name.strip_suffix(".record").filter(|_| file == File::MemoryHigh)
+            && state.cgroups.get(unit).is_some_and(|live| live.brake_mark == Some(to))
+        {
+            state.set(unit, file, to);
+        }
         if file == File::MemoryMax && to < Value::Number(pinned) {
             state.killed.push(self.name.clone());
         }

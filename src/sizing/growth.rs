@@ -38,14 +38,15 @@ pub struct Shortage {
 impl Step {
     /// Beyond what is needed, a step takes at most half of the free room, so that other pods can grow too.
     pub fn of(Shortage { cause, limit, pinned, since_last_growth, free_room }: Shortage) -> Self {
-        let needed = limit.saturating_add((limit / 4).max(LEAST_STEP)).max(least_limit_without_need(pinned));
+        let least_rise = whole_mebibytes(limit / 4).max(LEAST_STEP);
+        let needed = limit.saturating_add(least_rise).max(least_limit_without_need(pinned));
         let is_same_leap = since_last_growth.is_some_and(|time| time < SAME_LEAP);
         let rise = match cause {
             Cause::Thrashing => limit,
             Cause::Pinned if is_same_leap => limit.saturating_mul(3).max(SMALL_LIMIT_STEP),
             Cause::Pinned => limit.max(SMALL_LIMIT_STEP),
         };
-        Self { needed, wanted: limit.saturating_add(rise.min(free_room / 2)).max(needed) }
+        Self { needed, wanted: limit.saturating_add(rise.min(whole_mebibytes(free_room / 2))).max(needed) }
     }
 }
 
@@ -74,7 +75,8 @@ impl GiveBack {
     ) -> Option<u64> {
         let (since, peak) = self.calm.map_or((now, pinned), |(since, peak)| (since, peak.max(pinned)));
         let is_wary = self.delay > GIVE_BACK_DELAY;
-        let lower = least_limit_without_need(peak).max(base).max(if is_wary { limit / 4 * 3 } else { 0 });
+        let floor = if is_wary { whole_mebibytes(limit / 4 * 3) } else { 0 };
+        let lower = least_limit_without_need(peak).max(base).max(floor);
         let is_worth_a_trial = lower == base || lower <= limit / 8 * 7;
         let delay = if is_room_wanted && !is_wary { URGENT_GIVE_BACK_DELAY } else { self.delay };
         let is_due = is_worth_a_trial && now - since >= delay;
@@ -92,6 +94,11 @@ impl GiveBack {
     pub fn note_failed_trial(&mut self) {
         self.delay = (self.delay * 2).min(LONGEST_GIVE_BACK_DELAY);
     }
+}
+
+/// People read these limits, and the kernel takes only whole pages.
+fn whole_mebibytes(bytes: u64) -> u64 {
+    bytes >> 20 << 20
 }
 
 #[cfg(test)]
@@ -112,6 +119,19 @@ mod tests {
         assert_eq!(step(Cause::Pinned, 256, 60, 9000), [320, 512]);
         assert_eq!(step(Cause::Pinned, 256, 1, 9000), [320, 1024]);
         assert_eq!(step(Cause::Thrashing, 256, 1, 9000), [320, 512]);
+    }
+
+    #[test]
+    fn limits_move_by_whole_mebibytes() {
+        let (limit, free_room) = (450 * MI, 301 * MI);
+        let shortage =
+            Shortage { cause: Cause::Pinned, limit, pinned: 0, since_last_growth: None, free_room };
+        assert_eq!(Step::of(shortage), Step { needed: 562 * MI, wanted: 600 * MI });
+
+        let (mut give_back, now) = (GiveBack::default(), Instant::now());
+        give_back.note_failed_trial();
+        assert_eq!(give_back.add_sample(0, MI, limit, false, now), None);
+        assert_eq!(give_back.add_sample(0, MI, limit, false, now + 2 * GIVE_BACK_DELAY), Some(337 * MI));
     }
 
     #[test]

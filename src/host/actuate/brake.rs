@@ -40,7 +40,7 @@ pub fn check_brakes(cgroups: &PodCgroups, checks: &[BrakeCheck]) -> BrakeReport 
         let (cgroup, check) = (&*cgroups[level], checks.iter().find(|check| check.level == level));
         let acted = match check.map(|check| check.action) {
             Some(BrakeAction::Freeze) => cgroup.freeze(),
-            Some(BrakeAction::Lift) => lift_brake(cgroup).map(drop),
+            Some(BrakeAction::Lift) => lift_brake(cgroup).map(|lifted| report.has_lifted |= lifted),
             Some(BrakeAction::Read | BrakeAction::Watch) | None => cgroup.thaw().map(drop),
         };
         report.has_failed |= optional(acted).is_err();

@@ -10,6 +10,9 @@ pub(super) fn begin_trial(cgroup: &dyn Cgroup, limit: u64) -> Result<(), Error> 
     if before > Value::Number(limit) {
         cgroup.set_trial_mark(Some(TrialMark { before, limit }))?;
         cgroup.throttle(limit)?;
+    } else if let (Value::Number(limit), Some(_)) = (before, cgroup.brake_mark()?) {
+        // The trial relies on the brake, which is not lifted while this mark stands.
+        cgroup.set_trial_mark(Some(TrialMark { before, limit }))?;
     }
     Ok(())
 }

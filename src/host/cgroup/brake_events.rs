@@ -15,7 +15,11 @@ pub struct BrakeWatch(Arc<PodWatches>);
 impl BrakeWatch {
     /// A thread passes each pod that has an event to `on_event`.
     pub fn start(on_event: impl Fn(Uid) + Send + 'static) -> io::Result<Self> {
-        let is_event = |event: &InotifyEvent| event.mask.contains(AddWatchFlags::IN_MODIFY);
+        // The kernel ends a watch only after it has queued its event. A watch that is renewed between the two ends
+        // with it, so that end counts as an event too.
+        let is_event = |event: &InotifyEvent| {
+            event.mask.intersects(AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_IGNORED)
+        };
         PodWatches::start("brakes", Duration::ZERO, is_event, on_event).map(Self)
     }
 

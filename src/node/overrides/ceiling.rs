@@ -54,14 +54,16 @@ pub fn withdraw(state: &mut State, pod: &Pod, level: Level, now: Now) {
     desired::set_growth(state, pod, limits, now);
 }
 
-/// Moves each of these limits to the given value, which is not below its base.
+/// Moves each of these limits to the given value, or to the ceiling if that is lower.
 pub fn set_limits(state: &mut State, pod: &Pod, new: &[(Level, u64)], now: Now) {
     let mut limits = pod.grown_limits();
     for &(level, limit) in new {
-        limits[level] = limit;
+        limits[level] = limit.min(pod.ceiling().unwrap_or(0));
     }
     // A pod-level limit cannot be below that of a container.
-    limits.pod = limits.containers.iter().copied().fold(limits.pod, u64::max);
+    let grown = limits.containers.iter().zip(&pod.base().containers);
+    let grown = grown.filter_map(|(&limit, base)| (limit > base.memory_limit_or_max()).then_some(limit));
+    limits.pod = grown.fold(limits.pod, u64::max);
     if limits != pod.grown_limits() {
         desired::set_growth(state, pod, limits, now);
     }

@@ -58,7 +58,7 @@ pub fn handle_observed(state: &mut State, work: &mut Work, pod: &Pod, observatio
     match values {
         Ok(Some(found)) => {
             let reading = Reading { known: known.as_ref(), found: &found, is_new_incarnation };
-            remember_owners_values(state, pod.uid, &reading);
+            remember_owners_values(state, work, pod.uid, &reading);
             check_managed_values(state, pod.uid, &reading, now);
             work.files.set(found);
         }
@@ -106,7 +106,7 @@ fn note_start(state: &mut State, pod: &Pod, owner: &Owner, path: PathBuf, incarn
 
 /// Keeps `left_alone` up to date for the files that resizelet does not manage. During a resize, a file that
 /// resizelet has set before may still hold that value, so then only an edit counts.
-fn remember_owners_values(state: &mut State, uid: Uid, reading: &Reading) {
+fn remember_owners_values(state: &mut State, work: &Work, uid: Uid, reading: &Reading) {
     let (found, policy) = (reading.found.containers[0], *state.policy());
     state.edit(uid, Save::Later, |pod| {
         claim_files(pod);
@@ -119,7 +119,7 @@ fn remember_owners_values(state: &mut State, uid: Uid, reading: &Reading) {
         // A ceiling that has just been removed may still have its brake.
         let is_brake = match pod.ceiling() {
             Some(_) => has_value_of_brake || is_being_written,
-            None => has_value_of_brake && pod.status.in_progress.is_some(),
+            None => (has_value_of_brake || work.ceiling.is_followed()) && pod.status.in_progress.is_some(),
         };
         for file in File::ALL {
             let is_edited = reading.known.is_some_and(|known| known.containers[0][file] != found[file]);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::model::{BrakeWait, EventReason, Level, Pod, approximate_bytes, duration_text};
+use crate::model::{BrakeWait, EventReason, Level, Pod, Resource, approximate_bytes, duration_text};
 use crate::node::now::Now;
 use crate::node::state::{Save, State};
 use crate::sizing::brake::Cause;
@@ -104,8 +104,9 @@ impl Wait {
     /// Records that the wait has ended with a higher limit in force.
     pub fn record_growth(&self, state: &mut State, pod: &Pod, from: u64, now: Now) {
         let place = pod.spec.describe(self.level);
-        let [limit, base] =
-            [&pod.status.actuated, pod.base()].map(|sizing| sizing[self.level].memory_limit_or_max());
+        let limit = pod.status.actuated[self.level].memory_limit_or_max();
+        let base =
+            pod.base()[self.level].limit(Resource::Memory).map_or("none".to_owned(), approximate_bytes);
         let ceiling = pod.ceiling().unwrap_or(limit);
         let cause = match self.cause {
             Cause::Pinned => "its memory that cannot be reclaimed came near the limit",
@@ -115,10 +116,9 @@ impl Wait {
             true => "its brake was lifted".to_owned(),
             false => format!("{} at its brake", duration_text(self.length(now))),
         };
-        let [from_text, to_text, base_text, ceiling_text] =
-            [from, limit, base, ceiling].map(approximate_bytes);
+        let [from_text, to_text, ceiling_text] = [from, limit, ceiling].map(approximate_bytes);
         let message = format!(
-            "{place} has grown from {from_text} to {to_text} after {wait}, since {cause}; its base is {base_text} and its ceiling {ceiling_text}"
+            "{place} has grown from {from_text} to {to_text} after {wait}, since {cause}; its base is {base} and its ceiling {ceiling_text}"
         );
         state.record(pod, EventReason::MemoryGrown, message, now);
         if limit >= ceiling {

@@ -1,13 +1,12 @@
 //! Follows all the memory limits of a pod that has a ceiling, and gives back their growth together.
 
 use super::brake_checks::WantedChecks;
-use super::growing_limit::GrowingLimit;
+use super::growing_limit::{BrakeInForce, GrowingLimit};
 use crate::model::{File, Level, NodePolicy, Pod, PodValues, Uid, Value};
-use crate::node::brakes::Brake;
 use crate::node::now::Now;
 use crate::node::overrides::ceiling;
 use crate::node::state::{State, Timer};
-use crate::node::values::pod_brakes;
+use crate::node::values::{pod_brakes, pod_values};
 use crate::sizing::brake::BrakeSample;
 
 #[derive(Default)]
@@ -29,19 +28,24 @@ impl Ceiling {
             self.limits =
                 pod.admission.allocated.levels().map(|level| GrowingLimit::new(&pod, level, now)).collect();
         }
-        let brakes = brakes_in_force(state.policy(), &pod, files);
         let mut deadlines = Vec::new();
         for limit in &mut self.limits {
-            let brake = brakes.iter().copied().find(|brake| brake.level == limit.level);
+            let brake = brake_in_force(state.policy(), &pod, limit.level, files);
             deadlines.extend(limit.follow(state, &pod, brake, now));
         }
         if let Some(deadline) = deadlines.into_iter().min() {
             state.schedule().set_timer(uid, Timer::BrakeDeadline, deadline);
         }
         self.withdraw_failed_give_back(state, uid, now);
-        if !has_ceiling {
+        // Until the removal of a ceiling is in force, its brakes may still stand.
+        if !has_ceiling && pod.status.in_progress.is_none() {
             *self = Self::default();
         }
+    }
+
+    /// Whether the pod has a ceiling, or had one whose removal is not yet in force.
+    pub fn is_followed(&self) -> bool {
+        !self.limits.is_empty()
     }
 
     pub fn wanted_checks(&self, state: &State, uid: Uid, now: Now) -> WantedChecks {
@@ -87,26 +91,27 @@ impl Ceiling {
         let mut in_force = Vec::new();
         for limit in self.limits.iter_mut().filter(|limit| pod.is_lowering(limit.level)) {
             limit.note_failed_give_back();
-            in_force.push((
-                limit.level,
-                pod.status.actuated[limit.level].memory_limit_or_max().min(pod.ceiling().unwrap_or(0)),
-            ));
+            in_force.push((limit.level, pod.status.actuated[limit.level].memory_limit_or_max()));
         }
         ceiling::set_limits(state, &pod, &in_force, now);
     }
 }
 
-/// A decrease lowers the brake before the limit, and can be held between the two.
-fn brakes_in_force(policy: &NodePolicy, pod: &Pod, files: Option<&PodValues>) -> Vec<Brake> {
-    let mut brakes = pod_brakes(policy, pod, &pod.status.actuated);
-    if let Some(files) = files.filter(|_| pod.status.actuated != pod.admission.allocated) {
-        for lower in pod_brakes(policy, pod, &pod.admission.allocated) {
-            if pod.is_lowering(lower.level) && files[lower.level][File::MemoryHigh] <= Value::Number(lower.at)
-            {
-                brakes.retain(|brake| brake.level != lower.level);
-                brakes.push(lower);
-            }
-        }
+/// A decrease lowers the brake before the limit. It can be held or withdrawn between the two.
+fn brake_in_force(
+    policy: &NodePolicy,
+    pod: &Pod,
+    level: Level,
+    files: Option<&PodValues>,
+) -> Option<BrakeInForce> {
+    let in_force = &pod.status.actuated;
+    let own = pod_brakes(policy, pod, in_force).into_iter().find(|brake| brake.level == level);
+    let due = match own {
+        Some(brake) => Value::Number(brake.at),
+        None => pod_values(policy, pod, in_force)[level][File::MemoryHigh],
+    };
+    match files.filter(|_| pod.status.in_progress.is_some()).map(|files| files[level][File::MemoryHigh]) {
+        Some(found @ Value::Number(at)) if found < due => Some(BrakeInForce { at, is_lowered: true }),
+        _ => own.map(|brake| BrakeInForce { at: brake.at, is_lowered: false }),
     }
-    brakes
 }

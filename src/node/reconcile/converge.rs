@@ -64,7 +64,8 @@ pub fn converge_files(state: &State, work: &mut Work, uid: Uid, now: Now) -> Opt
     let is_settled = *actual == target
         && pod.status.actuated == pod.admission.allocated
         && pod.admission.charged == pod.charge_when_actuated()
-        && pod.obstacle().is_none();
+        && pod.obstacle().is_none()
+        && pod.ceiling().is_none_or(|ceiling| work.planned_ceiling == Some(ceiling));
     if is_settled {
         return None;
     }
@@ -76,6 +77,7 @@ pub fn converge_files(state: &State, work: &mut Work, uid: Uid, now: Now) -> Opt
     let trial_blocked = is_cooling_down || held_container_is_between_runs(pod, trial_window);
     let trial = trial_options(pod, trial_window, trial_blocked, now);
     let plan = Plan { trial, ..plan(policy, pod, &work.growth, actual.clone(), &target) };
+    work.planned_ceiling = pod.ceiling();
     work.job.begin(Job::Applying(Box::new(RunningPlan {
         goal: Goal { sizing: pod.admission.allocated.clone(), target },
         amendment: None,

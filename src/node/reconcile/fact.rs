@@ -55,6 +55,8 @@ pub struct BrakeReport {
     pub samples: Vec<(Level, Option<BrakeSample>)>,
     /// A watch or an action has failed, so the check must be repeated.
     pub has_failed: bool,
+    /// A brake was lifted, or a cgroup thawed with it.
+    pub has_lifted: bool,
 }
 
 /// What was found under the name of an adopted workload.

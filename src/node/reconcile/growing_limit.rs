@@ -8,7 +8,6 @@ use super::brake_checks::WantedChecks;
 use super::brake_wait::Wait;
 use super::task::{BrakeAction, BrakeCheck};
 use crate::model::{ExitReason, Level, Pod, Resource};
-use crate::node::brakes::Brake;
 use crate::node::now::Now;
 use crate::node::overrides::ceiling;
 use crate::node::state::State;
@@ -23,10 +22,17 @@ const GROWN_INTERVAL: Duration = Duration::from_secs(2);
 /// An allocated size usually comes into force within this time.
 const WRITE_TIME: Duration = Duration::from_secs(1);
 
+#[derive(Clone, Copy)]
+pub struct BrakeInForce {
+    pub at: u64,
+    /// It was set for a lower limit than the one in force.
+    pub is_lowered: bool,
+}
+
 pub struct GrowingLimit {
     pub level: Level,
     in_force: u64,
-    brake: Option<Brake>,
+    brake: Option<BrakeInForce>,
     monitor: BrakeMonitor,
     wait: Option<Wait>,
     give_back: GiveBack,
@@ -54,7 +60,7 @@ impl GrowingLimit {
         &mut self,
         state: &mut State,
         pod: &Pod,
-        brake: Option<Brake>,
+        brake: Option<BrakeInForce>,
         now: Now,
     ) -> Option<Instant> {
         self.brake = brake;
@@ -68,7 +74,7 @@ impl GrowingLimit {
         let pressure = self.monitor.pressure_request(now.steady).filter(|_| self.brake.is_some());
         wanted.checks.push(BrakeCheck { level: self.level, action, pressure });
         let interval = match &self.wait {
-            Some(wait) if wait.is_lifted() => Some(LIFTED_INTERVAL),
+            _ if action == BrakeAction::Lift => Some(LIFTED_INTERVAL),
             Some(_) => Some(WAITING_INTERVAL),
             None => is_grown(pod, self.level).then_some(GROWN_INTERVAL),
         };
@@ -105,21 +111,42 @@ impl GrowingLimit {
     fn grow_after_unbraked_kill(&mut self, state: &mut State, pod: &Pod, now: Now) {
         let killed_at = last_unbraked_kill(pod);
         if std::mem::replace(&mut self.killed_at, killed_at) != killed_at && killed_at.is_some() {
-            let step = self.step(state, Cause::Pinned, 0, now);
+            let step = self.step(state, Cause::Pinned, self.in_force, 0, now);
             // A limit that cannot grow is a plain one, and the kill has been reported.
             drop(ceiling::grow(state, pod, self.level, step, false, now));
         }
     }
 
-    fn step(&self, state: &State, cause: Cause, pinned: u64, now: Now) -> Step {
+    fn step(&self, state: &State, cause: Cause, limit: u64, pinned: u64, now: Now) -> Step {
         let since_last_growth = self.grew_at.map(|at| now.steady - at);
         Step::of(Shortage {
             cause,
-            limit: self.in_force,
+            limit,
             pinned,
             since_last_growth,
             free_room: state.ledger().free().memory,
         })
+    }
+
+    /// The limit in force stays. A cgroup that has none yet grows from the one that it was to get.
+    fn step_in_place_of_decrease(
+        &self,
+        state: &State,
+        pod: &Pod,
+        cause: Cause,
+        pinned: u64,
+        now: Now,
+    ) -> Step {
+        match pod.status.actuated[self.level].limit(Resource::Memory) {
+            Some(limit) => Step { needed: limit, wanted: limit },
+            None => self.step(
+                state,
+                cause,
+                pod.admission.allocated[self.level].memory_limit_or_max(),
+                pinned,
+                now,
+            ),
+        }
     }
 
     /// A wait ends with the limit or the brake that it was at.
@@ -145,11 +172,16 @@ impl GrowingLimit {
     /// Returns `None` if the cgroup needs no check.
     fn action(&self, pod: &Pod, now: Now) -> Option<BrakeAction> {
         let has_cgroup = !pod.capabilities().stop_removes_cgroup || pod.status.containers[0].is_running();
+        // The plan that takes a brake away can wait for the store or an owner without end.
+        let may_have_old_brake = pod.is_restoring()
+            || pod.ceiling().is_none()
+            || (pod.status.in_progress.is_some() && !pod.is_lowering(self.level));
         match &self.wait {
+            Some(wait) if wait.is_lifted() => Some(BrakeAction::Lift),
+            _ if self.brake.is_none() && may_have_old_brake => Some(BrakeAction::Lift),
             _ if self.brake.is_none() || !has_cgroup => {
                 (is_grown(pod, self.level) || self.wait.is_some()).then_some(BrakeAction::Read)
             }
-            Some(wait) if wait.is_lifted() => Some(BrakeAction::Lift),
             Some(wait)
                 if self.monitor.has_leaked()
                     && (!pod.is_raising(self.level) || wait.length(now) >= WRITE_TIME) =>
@@ -190,10 +222,14 @@ impl GrowingLimit {
 
     fn ask(&mut self, state: &mut State, pod: &Pod, sample: BrakeSample, now: Now) {
         let Some(cause) = self.wait.as_ref().map(|wait| wait.cause) else { return };
+        let pinned = sample.usage.pinned();
         let step = if pod.is_lowering(self.level) {
-            Step { needed: self.in_force, wanted: self.in_force }
+            self.step_in_place_of_decrease(state, pod, cause, pinned, now)
+        } else if self.brake.is_some_and(|brake| brake.is_lowered) {
+            // The decrease is withdrawn, and the brake is about to rise.
+            return;
         } else {
-            self.step(state, cause, sample.usage.pinned(), now)
+            self.step(state, cause, self.in_force, pinned, now)
         };
         let Some(wait) = self.wait.as_mut().filter(|_| !pod.is_raising(self.level)) else { return };
         // Whoever has just resized the pod would otherwise be told that the resize is Deferred.
@@ -217,7 +253,12 @@ impl GrowingLimit {
         }
         let is_room_wanted = state.ledger().deferred().any(|other| other.desired_increase().memory > 0);
         let base = pod.base()[self.level].limit(Resource::Memory)?;
-        self.give_back.add_sample(sample.usage.pinned(), base, self.in_force, is_room_wanted, now.steady)
+        // While a lower base is not admitted, the limit cannot go below the earlier one.
+        let floor = base.max(pod.allocated_base()[self.level].limit(Resource::Memory).unwrap_or(0));
+        let limit = self.in_force.min(pod.intent.desired[self.level].memory_limit_or_max());
+        let lower =
+            self.give_back.add_sample(sample.usage.pinned(), floor, limit, is_room_wanted, now.steady)?;
+        Some(if lower == floor { base } else { lower })
     }
 }
 

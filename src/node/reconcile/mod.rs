@@ -181,7 +181,8 @@ fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) ->
     tasks.extend(work.stalls.check_when_due(state, uid, work.files.values(), now));
     actual::follow_files(state, work, uid);
     progress::complete_resize(state, work, uid, now);
-    if work.files.values().is_some() || work.brake_checks.has_begun() {
+    let has_run = state.ledger().get(uid).is_some_and(|pod| pod.status.started_at.is_some());
+    if has_run || work.files.values().is_some() || work.brake_checks.has_begun() {
         let wanted = work.ceiling.wanted_checks(state, uid, now);
         tasks.extend(work.brake_checks.check_when_due(state, uid, wanted, now));
     }
@@ -199,12 +200,20 @@ fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact,
         PodFact::Observed(observation) => adopted::handle_observed(state, work, pod, *observation, now),
         PodFact::Edited => work.files.handle_edited(state, pod.uid, now),
         PodFact::Progressed(progress) => progress::handle_progressed(state, work, pod, progress, now),
-        PodFact::Applied(report) => progress::handle_applied(state, work, pod.uid, report, now),
+        PodFact::Applied(report) => {
+            // The kernel reports nothing of a workload that is already past a new brake.
+            work.brake_checks.handle_reached();
+            progress::handle_applied(state, work, pod.uid, report, now);
+        }
         PodFact::MemoryUsageRead(usage) => {
             work.stalls.handle_usage(state, pod, work.files.values(), usage, now);
         }
         PodFact::BrakeReached => work.brake_checks.handle_reached(),
         PodFact::BrakesChecked(report) => {
+            // A plan may have set that brake just before, for a higher limit. It is then set again.
+            if report.has_lifted {
+                work.files.mark_outdated();
+            }
             work.brake_checks.handle_checked(report.has_failed, now);
             work.ceiling.handle_samples(state, pod.uid, &report.samples, now);
         }

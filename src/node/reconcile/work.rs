@@ -26,6 +26,8 @@ pub struct Work {
     pub stalls: StallWatch,
     pub ceiling: Ceiling,
     pub brake_checks: BrakeChecks,
+    /// The ceiling at the last plan. A new one needs a plan to mark its brakes, even if no file changes.
+    pub planned_ceiling: Option<u64>,
     pub retention: Retention,
     /// An attempt to give the ending pod its own size back has failed.
     pub own_size_has_failed: bool,
@@ -45,6 +47,7 @@ impl Work {
             stalls: StallWatch::default(),
             ceiling: Ceiling::default(),
             brake_checks: BrakeChecks::default(),
+            planned_ceiling: None,
             retention: Retention::default(),
             own_size_has_failed: false,
         }

@@ -13,12 +13,17 @@ impl Chaos {
         if !self.has_ceilings || restarts {
             return pod;
         }
-        let ceiling = self.pick(&["700Mi", "1Gi", "1Gi", "4Gi"]);
+        let ceiling = self.pick(&["700Mi", "1Gi", "4Gi", "4Gi"]);
         pod.annotated("memory-ceiling", ceiling)
     }
 
     pub(super) fn ceiling_step(&mut self) {
-        if self.random.u8(..6) == 0 { self.change_ceiling() } else { self.leap() }
+        match self.random.u8(..6) {
+            0 => self.change_ceiling(),
+            // Only several leaps at once use up the node's room.
+            1 => (0..8).for_each(|_| self.leap()),
+            _ => self.leap(),
+        }
     }
 
     fn change_ceiling(&mut self) {
@@ -36,7 +41,8 @@ impl Chaos {
 
     fn leap(&mut self) {
         let Some(name) = self.some_cgroup() else { return };
-        let load = Load::Leap { bytes: self.random.u64(..1200) * MI, leak: self.pick(&[0, 0, 8 * MI]) };
+        let most = self.pick(&[1200, 3000]);
+        let load = Load::Leap { bytes: self.random.u64(..most) * MI, leak: self.pick(&[0, 0, 8 * MI]) };
         self.note(format_args!("{name} does {load:?}"));
         let mut kernel = self.sim.kernel.state();
         if kernel.cgroup(&name).populated_since.is_some() {

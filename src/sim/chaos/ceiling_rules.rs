@@ -11,6 +11,7 @@ use crate::sim::process::name_of;
 
 /// The node's deadline, the time that growth gets if room comes just before it, and some for checks that are repeated.
 const LONGEST_WAIT: Duration = Duration::from_secs(45);
+const LONGEST_GIVE_BACK: Duration = Duration::from_mins(61);
 
 /// Whether the write sets the brake of the limit that is in force. Such a brake needs no check and no trial.
 pub fn sets_brake(write: &Written) -> bool {
@@ -120,6 +121,19 @@ impl Chaos {
             self.sim.use_scheduler(scheduler, "node");
         }
         require!(held.is_empty(), "brakes: {held:?} still hang");
+        Ok(())
+    }
+
+    /// Growth for cache goes back a quarter at a time, with long waits between.
+    pub(super) fn wait_for_give_back(&mut self) -> Result<(), Broken> {
+        let growth = |sim: &Sim| sim.node().pods().map(|pod| pod.grown_limits()).collect::<Vec<_>>();
+        while self.sim.node().pods().any(|pod| pod.intent.desired != *pod.base()) {
+            let before = growth(&self.sim);
+            self.run_in_order(LONGEST_GIVE_BACK)?;
+            if growth(&self.sim) == before {
+                break;
+            }
+        }
         Ok(())
     }
 

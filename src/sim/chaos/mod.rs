@@ -115,6 +115,7 @@ impl Chaos {
             self.sim.end_run(&pod, 0, 0);
         }
         self.run_in_order(CONVERGENCE_TIME)?;
+        self.wait_for_give_back()?;
         self.rules.check_converged(&self.sim)?;
         self.check_actual_limits()?;
         self.check_calls_converged()?;
@@ -127,7 +128,7 @@ impl Chaos {
         let mut began = self.sim.now.steady;
         match self.random.u8(..if self.scheduler.is_some() { 140 } else { 100 }) {
             0..4 if self.has_adoption => self.owner_step(),
-            4..9 if self.has_ceilings => self.ceiling_step(),
+            4..13 if self.has_ceilings => self.ceiling_step(),
             0..45 => {
                 if let Some(job) = self.random.choice(self.sim.due_jobs()) {
                     began = self.sim.jobs[job].began;

@@ -297,7 +297,10 @@ impl Rules {
             let own_limit = if is_container { Value::Max } else { cgroup.values[File::MemoryMax] };
             cgroup.populated_since.is_some_and(|since| since < began) && own_limit > write.to
         });
-        let is_exempt = self.without_trial.contains(&pod.uid) || (self.externally_changed.contains(&pod.uid));
+        // A deadline can lift the brake between its trial and the write of its limit.
+        let was_lifted = pod.status.brakes.waits.iter().any(|wait| wait.is_lifted);
+        let is_exempt =
+            self.without_trial.contains(&pod.uid) || self.externally_changed.contains(&pod.uid) || was_lifted;
         // At the rate of one window, a climb from nothing would pass the limit within the next thirty.
         let could_be_climbing = write.pinned * 31 > limit;
         let is_due = could_outgrow && (write.peak > limit / 2 || could_be_climbing) && !is_exempt;
