@@ -30,3 +30,22 @@ impl BrakeWatch {
         self.0.replace(uid, &files, AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ONESHOT)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::sync::mpsc;
+
+    use super::*;
+
+    #[test]
+    fn a_watch_that_ends_without_an_event_is_reported() {
+        let (cgroup, (sender, events)) = (tempfile::tempdir().unwrap(), mpsc::channel());
+        let file = cgroup.path().join("memory.events");
+        fs::write(&file, "").unwrap();
+        let watch = BrakeWatch::start(move |uid| sender.send(uid).unwrap()).unwrap();
+        watch.watch_once(Uid::default(), &[cgroup.path().to_owned()]).unwrap();
+        fs::remove_file(file).unwrap();
+        assert_eq!(events.recv_timeout(Duration::from_mins(1)), Ok(Uid::default()));
+    }
+}

@@ -235,3 +235,30 @@ fn growth_and_its_return_do_not_end_the_back_off_after_a_crash() {
     sim.wait(38);
     assert!(sizes(&sim)[1] < 512 && !sim.pod("web").status.containers[0].is_running());
 }
+
+#[test]
+fn growth_ends_beside_a_lower_base_that_is_not_admitted() {
+    let mut sim = Sim::new("cpu=4");
+    sim.create(with_ceiling("web", "1 256Mi", "2Gi"));
+    assert!(is_infeasible(&sim.resize("web", "64 100Mi")));
+    sim.kernel.state().cgroup("web/c0").load = Load::NeedCache { bytes: 300 * MI };
+    sim.wait(10);
+    assert_eq!(sizes(&sim), [100, 512]);
+    sim.kernel.state().cgroup("web/c0").load = Load::Steady;
+    sim.wait(3600);
+    let pod = sim.pod("web");
+    assert_eq!((sizes(&sim), &pod.intent.desired), ([100, 256], pod.base()));
+}
+
+#[test]
+fn a_first_limit_that_is_held_grows_by_a_step_and_not_to_the_ceiling() {
+    let mut sim = Sim::new("");
+    sim.create(flexible("web", "1 100Mi/-"));
+    leap(&mut sim, "web/c0", 200);
+    sim.ask_with_window("web", "= 100Mi/256Mi", Duration::from_secs(2));
+    set_ceiling(&mut sim, Change::Set(4096 * MI), RequestOptions::default()).unwrap();
+    leap(&mut sim, "web/c0", 300);
+    sim.wait(10);
+    assert_has(&sim, "web/c0", 300);
+    assert_eq!(sizes(&sim), [256, 512]);
+}

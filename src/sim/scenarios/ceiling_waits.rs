@@ -2,7 +2,8 @@
 
 use super::namespace_rules::add_rule;
 use super::*;
-use crate::model::NodePolicy;
+use crate::model::{Change, NodePolicy, SizingChange};
+use crate::node::ResizeOptions;
 use crate::sim::owner::{adopting, limits};
 
 /// `web` has 256Mi and a ceiling, and `other` has all but `free` mebibytes of the rest.
@@ -169,4 +170,16 @@ fn a_pod_that_is_deleted_is_not_held() {
     sim.kernel.take_writes();
     sim.delete("web");
     assert_eq!(sim.kernel.take_writes(), ["web/c0 memory.high max"]);
+}
+
+#[test]
+fn a_brake_goes_with_its_ceiling_even_if_the_owner_does_not_answer() {
+    let mut sim = Sim::new("");
+    sim.host.owner.install("db.service", limits(1000, 256 * MI));
+    sim.create(adopting("db", "- -").annotated("memory-ceiling", "2Gi"));
+    sim.host.owner.state().is_unreachable = true;
+    let options = ResizeOptions { ceiling: Change::Remove, ..ResizeOptions::default() };
+    sim.request(move |node, now| node.resize(&key("db"), &SizingChange::default(), options, now)).unwrap();
+    sim.wait(2);
+    assert_eq!(brake_and_limit(&sim, "db.service"), "max/256");
 }
