@@ -119,9 +119,11 @@ fn prepare_once(workload: &dyn Workload, open: &OpenCgroups, uid: Uid) -> PodFac
     }
 }
 
-/// The watches are set before the reading, so that no event after it is missed.
+/// The watches are set before the reading, so that no event after it is missed. The cgroups are opened anew, because
+/// an owner that does not answer may have restarted its workload, with the brake.
 fn check_brakes(host: &dyn Host, open: &OpenCgroups, pod: &Pod, checks: &[BrakeCheck]) -> BrakeReport {
-    let Some(cgroups) = open.get(pod.uid) else {
+    let Some(cgroups) = host.workload(pod).open_cgroups().ok().map(Arc::new).or_else(|| open.get(pod.uid))
+    else {
         return BrakeReport { has_failed: true, ..BrakeReport::default() };
     };
     let is_braked = |check: &&BrakeCheck| matches!(check.action, BrakeAction::Watch | BrakeAction::Freeze);

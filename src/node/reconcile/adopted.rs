@@ -9,7 +9,8 @@ use super::fact::Observation;
 use super::work::Work;
 use super::{adopted_runs, obstacle};
 use crate::model::{
-    ContainerState, EventReason, File, Level, Obstacle, Owner, Pod, PodValues, Resource, RunEnd, Uid,
+    ContainerState, EventReason, File, Level, Obstacle, Owner, Pod, PodValues, Resource, RunEnd, Uid, Value,
+    brake_under,
 };
 use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::adoption::{check_no_overlap, release};
@@ -52,6 +53,11 @@ pub fn handle_observed(state: &mut State, work: &mut Work, pod: &Pod, observatio
     }
     if let Some(processes) = runs.killed_processes.filter(|_| values.is_ok()) {
         adopted_runs::note_killed_processes(state, pod.uid, processes, now);
+    }
+
+    // The watch of a cgroup that has been replaced reports nothing.
+    if is_new_incarnation || values.is_err() {
+        work.brake_checks.handle_reached();
     }
 
     let known = work.files.forget();
@@ -115,7 +121,11 @@ fn remember_owners_values(state: &mut State, work: &Work, uid: Uid, reading: &Re
         let may_be_brake = |sizing| is_value_of_brake(&policy, pod, sizing, found[File::MemoryHigh]);
         let is_being_written = pod.status.in_progress.is_some() && pod.holds().is_empty();
         let has_value_of_brake =
-            [&pod.admission.allocated, &pod.status.actuated].into_iter().any(may_be_brake);
+            [&pod.admission.allocated, &pod.status.actuated].into_iter().any(may_be_brake)
+                || found[File::MemoryMax]
+                    .number()
+                    .map(brake_under)
+                    .is_some_and(|at| found[File::MemoryHigh] == Value::Number(at));
         // A ceiling that has just been removed may still have its brake.
         let is_brake = match pod.ceiling() {
             Some(_) => has_value_of_brake || is_being_written,

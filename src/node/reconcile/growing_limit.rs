@@ -171,7 +171,10 @@ impl GrowingLimit {
 
     /// Returns `None` if the cgroup needs no check.
     fn action(&self, pod: &Pod, now: Now) -> Option<BrakeAction> {
-        let has_cgroup = !pod.capabilities().stop_removes_cgroup || pod.status.containers[0].is_running();
+        // After a failure, a start of the workload may have gone unseen.
+        let may_have_cgroup = !pod.capabilities().stop_removes_cgroup
+            || pod.status.containers[0].is_running()
+            || pod.obstacle().is_some();
         // The plan that takes a brake away can wait for the store or an owner without end.
         let may_have_old_brake = pod.is_restoring()
             || pod.ceiling().is_none()
@@ -179,7 +182,7 @@ impl GrowingLimit {
         match &self.wait {
             Some(wait) if wait.is_lifted() => Some(BrakeAction::Lift),
             _ if self.brake.is_none() && may_have_old_brake => Some(BrakeAction::Lift),
-            _ if self.brake.is_none() || !has_cgroup => {
+            _ if self.brake.is_none() || !may_have_cgroup => {
                 (is_grown(pod, self.level) || self.wait.is_some()).then_some(BrakeAction::Read)
             }
             Some(wait)

@@ -16,7 +16,8 @@ const LONGEST_GIVE_BACK: Duration = Duration::from_mins(61);
 /// Whether the write sets the brake of the limit that is in force. Such a brake needs no check and no trial.
 pub fn sets_brake(write: &Written) -> bool {
     let is_under_limit = write.limit.number().is_none_or(|limit| write.to >= Value::Number(limit / 2));
-    write.file == File::MemoryHigh && write.is_braked && is_under_limit
+    // Nothing runs in a stopped unit, whose limit its owner may have changed unseen.
+    write.file == File::MemoryHigh && write.is_braked && (is_under_limit || write.cgroup.ends_with(".record"))
 }
 
 /// No limit grows past its ceiling, and a pod without one has its base.

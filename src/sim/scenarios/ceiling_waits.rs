@@ -183,3 +183,17 @@ fn a_brake_goes_with_its_ceiling_even_if_the_owner_does_not_answer() {
     sim.wait(2);
     assert_eq!(brake_and_limit(&sim, "db.service"), "max/256");
 }
+
+#[test]
+fn the_deadline_holds_for_a_unit_that_restarts_while_its_owner_does_not_answer() {
+    let mut sim = Sim::new("");
+    sim.host.owner.install("db.service", limits(1000, 256 * MI));
+    sim.create(adopting("db", "- -").annotated("memory-ceiling", "2Gi"));
+    sim.host.owner.state().is_unreachable = true;
+    sim.host.owner.stop("db.service");
+    sim.host.owner.start("db.service");
+    leap(&mut sim, "db.service", 240);
+    assert_eq!(brake_and_limit(&sim, "db.service"), "224/256");
+    sim.wait(35);
+    assert_eq!(brake_and_limit(&sim, "db.service"), "max/256");
+}

@@ -157,8 +157,9 @@ impl Cgroup for Running {
         self.dir.set_trial_mark(mark)
     }
 
+    /// A new cgroup can have the owner's brake before it is marked itself.
     fn brake_mark(&self) -> Result<Option<Value>, Error> {
-        self.dir.brake_mark()
+        Ok(self.dir.brake_mark()?.or_else(|| self.managed.manager.brake_mark(&self.managed.name)))
     }
 
     /// The owner's mark is set first and removed last, so a cgroup that is marked has both.
