@@ -18,7 +18,8 @@ leap_in() {
   start_pod "$name" "$kind" --memory 32Mi "$@"
   cgroup=$(cgroup_of "$name")
   while read -r way base size; do
-    resizectl resize "$name" --memory "${base}Mi" --trial 0 --wait 2m >/dev/null </dev/null
+    # The autoscaler can supersede this resize.
+    wait_until resizectl resize "$name" --memory "${base}Mi" --trial 0 --wait 2m >/dev/null </dev/null
     sleep "${rest:-0}"
     result=$(leap "$cgroup" "$way" "$size" </dev/null)
     printf '%s\t%s\t%s\n' "$label" "$way" "$result" >>leaps

@@ -29,7 +29,7 @@ as_client() { "${POSTGRES[0]}/$1" -h "$PWD/postgres" -U postgres "${@:2}" postgr
 
 sort_in_memory() {
   as_client psql -c "set work_mem = '1GB'; explain analyze
-    select repeat(md5(n::text), 16) as text from generate_series(1, 500000) n order by text collate \"C\"" | grep quicksort
+    select repeat(md5(n::text), 16) collate \"C\" as text from generate_series(1, 500000) n order by text" | grep quicksort
 }
 
 fill_redis() { [[ $(redis-cli -s redis.sock debug populate 300000 key 1000) == OK ]]; }
