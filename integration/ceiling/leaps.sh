@@ -11,9 +11,10 @@ draw_leaps() {
       print way[1 + i % kinds], base, int(base * 2 * (most / 2) ^ rand()) } }'
 }
 
-# leap_in LABEL KIND COUNT FLAG...: each leap starts from its base. The pod is made anew if a kill has ended it.
+# leap_in LABEL KIND COUNT FLAG...: each leap starts from its base. The pod is made anew, under another name, if a kill
+# has ended it or $one_leap_each is set.
 leap_in() {
-  local label=$1 kind=$2 count=$3 way base size cgroup result name=leaper-$2
+  local label=$1 kind=$2 count=$3 way base size cgroup result name=leaper-$2 made=0
   shift 3
   start_pod "$name" "$kind" --memory 32Mi "$@"
   cgroup=$(cgroup_of "$name")
@@ -24,8 +25,9 @@ leap_in() {
     result=$(leap "$cgroup" "$way" "$size" </dev/null)
     printf '%s\t%s\t%s\n' "$label" "$way" "$result" >>leaps
     (($(wc -l <leaps) % 100)) || echo "$(grep -c killed leaps) kills after $(wc -l <leaps) leaps"
-    if [[ $result == killed ]] && [[ $kind == own || -z $(cat "$cgroup/cgroup.procs" 2>/dev/null) ]]; then
+    if [[ ${one_leap_each:-} || ($result == killed && ($kind == own || -z $(cat "$cgroup/cgroup.procs" 2>/dev/null))) ]]; then
       remove_pod "$name" "$kind" </dev/null || true
+      name=leaper-$kind-$((++made))
       start_pod "$name" "$kind" --memory 32Mi "$@" </dev/null
       cgroup=$(cgroup_of "$name")
     fi
@@ -63,7 +65,8 @@ part_leaps-fixed() {
   stop_daemon
 }
 
-# It samples four times a second, so each leap comes after a rest in which it sees the pod at its base.
+# It samples four times a second, so each leap comes after a rest in which it sees the pod at its base. Each has a
+# new pod, since the autoscaler would keep one that has leapt before far above its base.
 part_leaps-autoscaler() {
   step "Leaps under $("$TMPDIR/bin/released/resizelet-autoscaler" --version)"
   start_daemon --allocatable cpu=2,memory=3Gi
@@ -79,7 +82,7 @@ YAML
   "$TMPDIR/bin/released/resizelet-autoscaler" --socket "$RESIZELET_SOCKET" --state-dir history --policy policy 2>autoscaler.log &
   local autoscaler=$!
   wait_until is_ready autoscaler "$autoscaler"
-  rest=0.5 leap_everywhere
+  rest=0.5 one_leap_each=yes leap_everywhere
   echo "It has asked for $(grep -c 'is resized' autoscaler.log) resizes."
   kill "$autoscaler"
   stop_daemon
