@@ -11,6 +11,9 @@ draw_leaps() {
       print way[1 + i % kinds], base, int(base * 2 * (most / 2) ^ rand()) } }'
 }
 
+# has_ended_by_kill KIND CGROUP RESULT: a kill always ends an own pod, but a unit or container can outlive it.
+has_ended_by_kill() { [[ $3 == killed ]] && [[ $1 == own || -z $(cat "$2/cgroup.procs" 2>/dev/null) ]]; }
+
 # leap_in LABEL KIND COUNT FLAG...: each leap starts from its base. The pod is made anew, under another name, if a kill
 # has ended it or $one_leap_each is set.
 leap_in() {
@@ -25,7 +28,7 @@ leap_in() {
     result=$(leap "$cgroup" "$way" "$size" </dev/null)
     printf '%s\t%s\t%s\n' "$label" "$way" "$result" >>leaps
     (($(wc -l <leaps) % 100)) || echo "$(grep -c killed leaps) kills after $(wc -l <leaps) leaps"
-    if [[ ${one_leap_each:-} || ($result == killed && ($kind == own || -z $(cat "$cgroup/cgroup.procs" 2>/dev/null))) ]]; then
+    if [[ ${one_leap_each:-} ]] || has_ended_by_kill "$kind" "$cgroup" "$result"; then
       remove_pod "$name" "$kind" </dev/null || true
       name=leaper-$kind-$((++made))
       start_pod "$name" "$kind" --memory 32Mi "$@" </dev/null

@@ -96,7 +96,7 @@ impl GiveBack {
     }
 }
 
-/// People read these limits, and the kernel takes only whole pages.
+/// Rounds down, so that a limit is easy to read and is a whole number of pages.
 fn whole_mebibytes(bytes: u64) -> u64 {
     bytes >> 20 << 20
 }

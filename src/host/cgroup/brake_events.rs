@@ -15,8 +15,8 @@ pub struct BrakeWatch(Arc<PodWatches>);
 impl BrakeWatch {
     /// A thread passes each pod that has an event to `on_event`.
     pub fn start(on_event: impl Fn(Uid) + Send + 'static) -> io::Result<Self> {
-        // The kernel ends a watch only after it has queued its event. A watch that is renewed between the two ends
-        // with it, so that end counts as an event too.
+        // The kernel first queues the event of a one-shot watch, and then removes the watch. If it is renewed in
+        // between, it is removed all the same. So the removal (IN_IGNORED) counts as an event, and leads to a new watch.
         let is_event = |event: &InotifyEvent| {
             event.mask.intersects(AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_IGNORED)
         };

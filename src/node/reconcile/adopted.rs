@@ -57,7 +57,7 @@ pub fn handle_observed(state: &mut State, work: &mut Work, pod: &Pod, observatio
 
     // The watch of a cgroup that has been replaced reports nothing.
     if is_new_incarnation || values.is_err() {
-        work.brake_checks.handle_reached();
+        work.brake_checks.request_check();
     }
 
     let known = work.files.forget();
@@ -129,7 +129,9 @@ fn remember_owners_values(state: &mut State, work: &Work, uid: Uid, reading: &Re
         // A ceiling that has just been removed may still have its brake.
         let is_brake = match pod.ceiling() {
             Some(_) => has_value_of_brake || is_being_written,
-            None => (has_value_of_brake || work.ceiling.is_followed()) && pod.status.in_progress.is_some(),
+            None => {
+                (has_value_of_brake || work.ceiling.may_have_brakes()) && pod.status.in_progress.is_some()
+            }
         };
         for file in File::ALL {
             let is_edited = reading.known.is_some_and(|known| known.containers[0][file] != found[file]);

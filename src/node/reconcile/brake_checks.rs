@@ -24,8 +24,8 @@ pub struct WantedChecks {
 #[derive(Default)]
 pub struct BrakeChecks {
     is_running: bool,
-    /// The kernel has reported an event since the last check began.
-    was_reached: bool,
+    /// Since the last check began, the kernel has reported an event, or something has happened that it does not report.
+    is_requested: bool,
     has_failed: bool,
     ended_at: Option<Instant>,
     /// What the last check was to do.
@@ -62,7 +62,7 @@ impl BrakeChecks {
             let after_event = if is_urgent { EVENT_INTERVAL / 10 } else { EVENT_INTERVAL };
             let delays = [
                 interval,
-                self.was_reached.then_some(after_event),
+                self.is_requested.then_some(after_event),
                 self.has_failed.then_some(RETRY_INTERVAL),
             ];
             let due = ended_at + delays.into_iter().flatten().min()?;
@@ -85,8 +85,8 @@ impl BrakeChecks {
         self.check_when_due(state, pod.uid, wanted, now)
     }
 
-    pub fn handle_reached(&mut self) {
-        self.was_reached = true;
+    pub fn request_check(&mut self) {
+        self.is_requested = true;
     }
 
     pub fn handle_checked(&mut self, has_failed: bool, now: Now) {

@@ -28,9 +28,12 @@ impl Ceiling {
             self.limits =
                 pod.admission.allocated.levels().map(|level| GrowingLimit::new(&pod, level, now)).collect();
         }
+        let brakes = pod_brakes(state.policy(), &pod, &pod.status.actuated);
         let mut deadlines = Vec::new();
         for limit in &mut self.limits {
-            let brake = brake_in_force(state.policy(), &pod, limit.level, files);
+            let due_at = brakes.iter().find(|brake| brake.level == limit.level).map(|brake| brake.at);
+            let brake = lowered_brake(state.policy(), &pod, limit.level, due_at, files)
+                .or(due_at.map(|at| BrakeInForce { at, is_lowered: false }));
             deadlines.extend(limit.follow(state, &pod, brake, now));
         }
         if let Some(deadline) = deadlines.into_iter().min() {
@@ -44,7 +47,7 @@ impl Ceiling {
     }
 
     /// Whether the pod has a ceiling, or had one whose removal is not yet in force.
-    pub fn is_followed(&self) -> bool {
+    pub fn may_have_brakes(&self) -> bool {
         !self.limits.is_empty()
     }
 
@@ -97,21 +100,17 @@ impl Ceiling {
     }
 }
 
-/// A decrease lowers the brake before the limit. It can be held or withdrawn between the two.
-fn brake_in_force(
+/// Returns the brake that a decrease has left below `due_at`, the brake of the limit in force. A decrease lowers the
+/// brake first, and can be held or withdrawn before it lowers the limit.
+fn lowered_brake(
     policy: &NodePolicy,
     pod: &Pod,
     level: Level,
+    due_at: Option<u64>,
     files: Option<&PodValues>,
 ) -> Option<BrakeInForce> {
-    let in_force = &pod.status.actuated;
-    let own = pod_brakes(policy, pod, in_force).into_iter().find(|brake| brake.level == level);
-    let due = match own {
-        Some(brake) => Value::Number(brake.at),
-        None => pod_values(policy, pod, in_force)[level][File::MemoryHigh],
-    };
-    match files.filter(|_| pod.status.in_progress.is_some()).map(|files| files[level][File::MemoryHigh]) {
-        Some(found @ Value::Number(at)) if found < due => Some(BrakeInForce { at, is_lowered: true }),
-        _ => own.map(|brake| BrakeInForce { at: brake.at, is_lowered: false }),
-    }
+    let at = files.filter(|_| pod.status.in_progress.is_some())?[level][File::MemoryHigh].number()?;
+    let unbraked = || pod_values(policy, pod, &pod.status.actuated)[level][File::MemoryHigh];
+    let due = due_at.map_or_else(unbraked, Value::Number);
+    (Value::Number(at) < due).then_some(BrakeInForce { at, is_lowered: true })
 }

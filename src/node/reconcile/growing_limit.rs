@@ -128,7 +128,8 @@ impl GrowingLimit {
         })
     }
 
-    /// The limit in force stays. A cgroup that has none yet grows from the one that it was to get.
+    /// Growth cancels a decrease by asking for the limit in force. A cgroup that has no limit yet takes an ordinary
+    /// step from the limit that it was about to get.
     fn step_in_place_of_decrease(
         &self,
         state: &State,
@@ -175,7 +176,8 @@ impl GrowingLimit {
         let may_have_cgroup = !pod.capabilities().stop_removes_cgroup
             || pod.status.containers[0].is_running()
             || pod.obstacle().is_some();
-        // The plan that takes a brake away can wait for the store or an owner without end.
+        // A plan removes a brake that is no longer due, but it may wait for the store or an owner indefinitely. So
+        // the check lifts that brake too.
         let may_have_old_brake = pod.is_restoring()
             || pod.ceiling().is_none()
             || (pod.status.in_progress.is_some() && !pod.is_lowering(self.level));

@@ -202,15 +202,16 @@ fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact,
         PodFact::Progressed(progress) => progress::handle_progressed(state, work, pod, progress, now),
         PodFact::Applied(report) => {
             // The kernel reports nothing of a workload that is already past a new brake.
-            work.brake_checks.handle_reached();
+            work.brake_checks.request_check();
             progress::handle_applied(state, work, pod.uid, report, now);
         }
         PodFact::MemoryUsageRead(usage) => {
             work.stalls.handle_usage(state, pod, work.files.values(), usage, now);
         }
-        PodFact::BrakeReached => work.brake_checks.handle_reached(),
+        PodFact::BrakeReached => work.brake_checks.request_check(),
         PodFact::BrakesChecked(report) => {
-            // A plan may have set that brake just before, for a higher limit. It is then set again.
+            // The check may have lifted a new brake that a plan had just set for a higher limit. Reading the files
+            // again finds that, and the next plan sets the brake again.
             if report.has_lifted {
                 work.files.mark_outdated();
             }

@@ -13,6 +13,15 @@ fn crowded(free: u64) -> Sim {
     sim
 }
 
+/// `db` has adopted a unit of 256Mi, with a ceiling.
+fn unit_with_unreachable_owner() -> Sim {
+    let mut sim = Sim::new("");
+    sim.host.owner.install("db.service", limits(1000, 256 * MI));
+    sim.create(adopting("db", "- -").annotated("memory-ceiling", "2Gi"));
+    sim.host.owner.state().is_unreachable = true;
+    sim
+}
+
 fn is_frozen(sim: &Sim) -> bool {
     sim.kernel.state().is_frozen("web/c0")
 }
@@ -135,10 +144,7 @@ fn the_deadline_holds_with_a_full_disk_and_with_an_owner_that_does_not_answer() 
     sim.wait(31);
     assert_eq!(brake_and_limit(&sim, "web/c0"), "max/256");
 
-    let mut sim = Sim::new("");
-    sim.host.owner.install("db.service", limits(1000, 256 * MI));
-    sim.create(adopting("db", "- -").annotated("memory-ceiling", "2Gi"));
-    sim.host.owner.state().is_unreachable = true;
+    let mut sim = unit_with_unreachable_owner();
     leap(&mut sim, "db.service", 240);
     sim.wait(31);
     assert_eq!(brake_and_limit(&sim, "db.service"), "max/256");
@@ -174,10 +180,7 @@ fn a_pod_that_is_deleted_is_not_held() {
 
 #[test]
 fn a_brake_goes_with_its_ceiling_even_if_the_owner_does_not_answer() {
-    let mut sim = Sim::new("");
-    sim.host.owner.install("db.service", limits(1000, 256 * MI));
-    sim.create(adopting("db", "- -").annotated("memory-ceiling", "2Gi"));
-    sim.host.owner.state().is_unreachable = true;
+    let mut sim = unit_with_unreachable_owner();
     let options = ResizeOptions { ceiling: Change::Remove, ..ResizeOptions::default() };
     sim.request(move |node, now| node.resize(&key("db"), &SizingChange::default(), options, now)).unwrap();
     sim.wait(2);
@@ -186,10 +189,7 @@ fn a_brake_goes_with_its_ceiling_even_if_the_owner_does_not_answer() {
 
 #[test]
 fn the_deadline_holds_for_a_unit_that_restarts_while_its_owner_does_not_answer() {
-    let mut sim = Sim::new("");
-    sim.host.owner.install("db.service", limits(1000, 256 * MI));
-    sim.create(adopting("db", "- -").annotated("memory-ceiling", "2Gi"));
-    sim.host.owner.state().is_unreachable = true;
+    let mut sim = unit_with_unreachable_owner();
     sim.host.owner.stop("db.service");
     sim.host.owner.start("db.service");
     leap(&mut sim, "db.service", 240);
