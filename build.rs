@@ -8,7 +8,8 @@ use prost::Message;
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let protos = ["resizelet/v1/service.proto", "resizelet/scheduler/v1/scheduler.proto"];
+    // The first imports all other files of its package.
+    let protos = ["resizelet/v1/host.proto", "resizelet/scheduler/v1/scheduler.proto"];
     let descriptors = protox::compile(protos, ["proto"])?;
     // For gRPC reflection, which lists every service that it is given. `compile_fds` writes none.
     let out = PathBuf::from(env::var("OUT_DIR")?);

@@ -30,6 +30,8 @@
 #memorySwap: {swapBehavior: NoSwap}
 #maxConnections: 4096
 #maxWatchers: 4096
+# Whether the usage of every unit, container and pod is recorded, for resizectl history and recommend.
+#recordHistory: true
 
 # A scheduler evicts pods of a lower priority to make room for a deferred resize.
 # To use this one, also run: systemctl enable --now resizelet-scheduler
@@ -47,3 +49,4 @@
 #stateDir: /var/lib/resizelet
 #cgroupRoot: /sys/fs/cgroup/resizelet
 #dockerSocket: /var/run/docker.sock
+#podmanSocket: /run/podman/podman.sock

@@ -11,6 +11,7 @@ use super::{Context, Failure};
 use crate::host::paths;
 use crate::model::{LimitRange, PodKey, Quota, QuotaUse};
 use crate::transport::{DialAddress, Dialer};
+use crate::v1::host_service_client::HostServiceClient;
 use crate::v1::{self, resizelet_service_client::ResizeletServiceClient};
 
 /// Connecting is retried this long, so that a script can start the daemon and use it on the next line.
@@ -20,22 +21,35 @@ pub const NOT_LISTENING: &str = "no resizelet is listening";
 
 pub type Client = ResizeletServiceClient<Channel>;
 
+pub type HostClient = HostServiceClient<Channel>;
+
+/// The clients of both services, on one connection.
+#[derive(Clone)]
+pub struct Clients {
+    pub pods: Client,
+    pub host: HostClient,
+}
+
 impl Context {
     pub async fn connect(&self) -> Result<Client, Failure> {
+        Ok(self.connect_both().await?.pods)
+    }
+
+    pub async fn connect_both(&self) -> Result<Clients, Failure> {
         match &self.server {
             Some(server) => self.connect_over_tls(server).await,
             None => self.connect_to_socket().await,
         }
     }
 
-    async fn connect_to_socket(&self) -> Result<Client, Failure> {
+    async fn connect_to_socket(&self) -> Result<Clients, Failure> {
         let began = Instant::now();
         loop {
             let socket = self.socket();
             let endpoint =
                 Endpoint::try_from(format!("unix://{}", socket.display())).map_err(Failure::other)?;
             let error = match endpoint.connect().await {
-                Ok(channel) => return Ok(self.new_client(channel)),
+                Ok(channel) => return Ok(self.new_clients(channel)),
                 Err(error) => error,
             };
             let mut causes = std::iter::successors(error.source(), |&cause| cause.source());
@@ -63,23 +77,23 @@ impl Context {
         }
     }
 
-    async fn connect_over_tls(&self, server: &str) -> Result<Client, Failure> {
+    async fn connect_over_tls(&self, server: &str) -> Result<Clients, Failure> {
         let dialer = Dialer::new(DialAddress::parse(&format!("https://{server}"))?, &self.tls)?;
         let unreachable =
             |why: &str| Failure::other(format_args!("cannot reach resizelet on {server}: {why}"));
-        let mut client = self.new_client(dialer.dial().await.map_err(|why| unreachable(&why))?);
+        let mut clients = self.new_clients(dialer.dial().await.map_err(|why| unreachable(&why))?);
         // This first call detects a rejected certificate, which would otherwise look like a connection that
         // was lost during a change.
-        match client.get_node(v1::GetNodeRequest {}).await {
+        match clients.pods.get_node(v1::GetNodeRequest {}).await {
             Err(status) if status.source().is_some() => Err(unreachable(dialer.explain_silence())),
-            _ => Ok(client),
+            _ => Ok(clients),
         }
     }
 
-    fn new_client(&self, channel: Channel) -> Client {
-        let client = Client::new(channel).max_decoding_message_size(usize::MAX);
-        self.client.get_or_init(|| client.clone());
-        client
+    fn new_clients(&self, channel: Channel) -> Clients {
+        let pods = Client::new(channel.clone()).max_decoding_message_size(usize::MAX);
+        self.client.get_or_init(|| pods.clone());
+        Clients { pods, host: HostClient::new(channel).max_decoding_message_size(usize::MAX) }
     }
 
     fn socket(&self) -> PathBuf {

@@ -11,6 +11,7 @@ mod render;
 mod resources;
 mod selector;
 mod target;
+mod workloads;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -22,7 +23,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::model::parse_duration;
 use crate::transport::{TlsFlags, parse_host_and_port};
 use commands::{
-    adopt, apply, attach, delete, describe, doctor, exec, get, logs, park, patch, resize, run, top, wait,
+    adopt, apply, attach, delete, describe, discover, doctor, exec, get, history, logs, park, patch,
+    recommend, resize, run, top, wait,
 };
 use failure::{Exit, Failure};
 use render::output;
@@ -71,9 +73,15 @@ struct Context {
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
+    /// List the services, user slices and containers of this machine, with their usage and limits
+    Discover(discover::Arguments),
+    /// Draw what a pod, a unit or a container has used
+    History(history::Arguments),
+    /// Say what size each workload should have, and apply that if asked
+    Recommend(recommend::Arguments),
     /// Start a command as a pod that can be resized freely
     Run(run::Arguments),
-    /// Manage the limits of a systemd unit, a Docker container or a cgroup
+    /// Manage the limits of a systemd unit, a Docker or Podman container, or a cgroup
     Adopt(adopt::Arguments),
     /// Stop managing an adopted pod, and leave it running
     Release(adopt::ReleaseArguments),
@@ -159,6 +167,9 @@ impl Command {
 
     async fn run(self, context: &Context) -> Result<Exit, Failure> {
         match self {
+            Self::Discover(arguments) => discover::run(context, arguments).await,
+            Self::History(arguments) => history::run(context, arguments).await,
+            Self::Recommend(arguments) => recommend::run(context, arguments).await,
             Self::Run(arguments) => run::run(context, arguments).await,
             Self::Adopt(arguments) => adopt::adopt(context, arguments).await,
             Self::Release(arguments) => adopt::release(context, arguments).await,

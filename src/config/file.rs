@@ -33,6 +33,8 @@ const KEYS: &[&str] = &[
     "tlsPrivateKeyFile",
     "tlsCaFile",
     "dockerSocket",
+    "podmanSocket",
+    "recordHistory",
     "listen",
     "metricsListen",
     "access",
@@ -75,6 +77,8 @@ pub fn parse(text: &[u8]) -> Result<(Config, Flags), Invalid> {
         metrics_listen: None,
         access: file.read("access", access::read)?.unwrap_or_default(),
         docker_socket: path("dockerSocket")?,
+        podman_socket: path("podmanSocket")?,
+        records_history: file.read("recordHistory", Field::boolean)?.unwrap_or(true),
         allocatable: OptionalAmounts::default(),
         system_reserved: amounts("systemReserved")?,
         throttling_factor: file

@@ -33,6 +33,8 @@ pub struct Config {
     pub metrics_listen: Option<String>,
     pub access: Access,
     pub docker_socket: Option<PathBuf>,
+    pub podman_socket: Option<PathBuf>,
+    pub records_history: bool,
     pub may_swap: bool,
     pub api_limits: ApiLimits,
     allocatable: OptionalAmounts,
@@ -98,6 +100,8 @@ impl Config {
             ("listen", address(self) == address(new)),
             ("metricsListen", self.metrics_listen == new.metrics_listen),
             ("dockerSocket", self.docker_socket == new.docker_socket),
+            ("podmanSocket", self.podman_socket == new.podman_socket),
+            ("recordHistory", self.records_history == new.records_history),
             ("memorySwap", self.may_swap == new.may_swap),
             ("maxConnections or maxWatchers", self.api_limits == new.api_limits),
         ];
@@ -111,6 +115,7 @@ impl Config {
             root: root.to_owned(),
             state_dir: state_dir.to_owned(),
             docker_socket: self.docker_socket.clone(),
+            podman_socket: self.podman_socket.clone(),
         }
     }
 

@@ -4,6 +4,7 @@ pub mod api;
 pub mod bench_node;
 pub mod event_loop;
 mod guard;
+mod history;
 mod metrics;
 mod placement;
 mod reload;
@@ -12,6 +13,7 @@ mod serving;
 mod startup;
 pub mod store;
 mod trials;
+mod workloads;
 
 use std::error::Error;
 use std::path::PathBuf;

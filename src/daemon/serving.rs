@@ -11,6 +11,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::StreamExt;
 
+use super::history::History;
 use super::reload::Reloadable;
 use super::startup::{self, Started};
 use super::trials;
@@ -55,7 +56,19 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
     };
     let access = watch::Sender::new(config.access.clone());
     let (reloads, mut reload_requests) = mpsc::channel(1);
-    let service = api::Service { daemon: handle.clone(), host, node_name: config.node_name.clone(), reloads };
+    let history = config
+        .records_history
+        .then(|| Arc::new(History::new(Arc::clone(&host), handle.clone(), state_dir.history())));
+    if let Some(history) = &history {
+        tokio::spawn(Arc::clone(history).record());
+    }
+    let service = api::Service {
+        daemon: handle.clone(),
+        host,
+        node_name: config.node_name.clone(),
+        history: history.clone(),
+        reloads,
+    };
     let (stop_serving, stopped) = oneshot::channel::<()>();
     let server = api::serve(&socket, remote, service, (config.api_limits, access.subscribe()), async {
         drop(stopped.await)
@@ -99,6 +112,9 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
     let mut undone = trials::undo_own(root.path(), state_dir.path());
     if guard.has_started() {
         undone = undone.and(trials::undo_adopted(Mount::find()?.point(), |owner| owner == state_dir.path()));
+    }
+    if let Some(history) = history {
+        history.store();
     }
     if let Some(failure) = server_failure {
         return Err(failure);

@@ -11,6 +11,8 @@ pub struct DescriptorBudget {
     /// For the log streams of admins, and as many again for those of the other roles.
     pub streams: usize,
     pub open_cgroup_files: usize,
+    /// For the `memory.peak` of the workloads whose usage is recorded.
+    pub peak_meters: usize,
 }
 
 impl DescriptorBudget {
@@ -23,6 +25,7 @@ impl DescriptorBudget {
             unauthorized_sockets: share(32),
             streams: share(16),
             open_cgroup_files: share(16),
+            peak_meters: share(32),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::actuate::Tiers;
 use super::cgroup::{self, Cgroup, Dir, container_path, optional};
 use super::runtime::{self, Exec, Program, systemd};
-use super::workload::{self, Adopted, NewPodError, Owners, ProbePlace, Runtime, Workload};
+use super::workload::{self, Adopted, Inventory, NewPodError, Owners, ProbePlace, Runtime, Workload};
 use super::{Host, Processes, probes};
 use crate::model::{
     Adoption, Credentials, File, Hook, HookCall, Invalid, Level, Pod, PodDefinition, ProbeTest, ProcessId,
@@ -102,7 +102,8 @@ impl Host for LinuxHost {
         creator: Credentials,
     ) -> Result<Option<Adoption>, NewPodError> {
         if let Some(owner) = workload::owner_of(definition)? {
-            let adoption = self.owners.inspect(&owner)?;
+            let adoption =
+                self.owners.inspect(&owner).map_err(|why| why.with_suggestion(&owner, &self.owners))?;
             let mut probes = definition.spec.containers.iter().filter_map(|own| own.readiness_probe.as_ref());
             if probes.any(|probe| matches!(probe.test, ProbeTest::Exec(_))) {
                 let refused =
@@ -136,6 +137,10 @@ impl Host for LinuxHost {
         let cgroups: Vec<_> =
             levels.iter().map(|&level| workload::cgroup_path(self.root(), pod, level)).collect();
         watch.watch_once(pod.uid, &cgroups).map_err(|cause| cause.to_string())
+    }
+
+    fn inventory(&self) -> &dyn Inventory {
+        &self.owners
     }
 
     fn processes(&self) -> &dyn Processes {

@@ -1,7 +1,7 @@
 //! Everything that touches the machine. A call may block unless it says otherwise.
 //!
-//! The daemon reaches the machine through three traits, which tests implement with fakes: [`Host`],
-//! [`Workload`] and [`Processes`]. An error that is a `String` is shown to the user as it is.
+//! The daemon reaches the machine through four traits, which tests implement with fakes: [`Host`],
+//! [`Workload`], [`Inventory`] and [`Processes`]. An error that is a `String` is shown to the user as it is.
 
 pub mod actuate;
 pub mod cgroup;
@@ -13,6 +13,7 @@ pub mod memory;
 pub mod paths;
 mod probes;
 pub mod runtime;
+pub mod sampler;
 pub mod tasks;
 mod timeout;
 pub mod workload;
@@ -23,7 +24,7 @@ use crate::model::{
     Adoption, Credentials, Hook, HookCall, Level, Pod, PodDefinition, ProcessId, Protection, ReadinessProbe,
 };
 use actuate::Tiers;
-use workload::{NewPodError, Workload};
+use workload::{Inventory, NewPodError, Workload};
 
 pub use linux::LinuxHost;
 
@@ -51,6 +52,7 @@ pub trait Host: Send + Sync {
     /// were watched for the pod before.
     fn watch_brakes(&self, pod: &Pod, levels: &[Level]) -> Result<(), String>;
 
+    fn inventory(&self) -> &dyn Inventory;
     fn processes(&self) -> &dyn Processes;
 }
 

@@ -31,6 +31,22 @@ pub fn runtime_units() -> PathBuf {
     if geteuid().is_root() { "/run/systemd/system".into() } else { users_runtime_dir().join("systemd/user") }
 }
 
+/// Where `podman.socket` listens for this user.
+pub fn podman_socket() -> PathBuf {
+    if geteuid().is_root() {
+        "/run/podman/podman.sock".into()
+    } else {
+        users_runtime_dir().join("podman/podman.sock")
+    }
+}
+
+/// Looks for a program in the folders of `PATH`.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_absolute() && path.is_file())
+}
+
 fn users_runtime_dir() -> PathBuf {
     full_path_in("XDG_RUNTIME_DIR").unwrap_or_else(|| format!("/run/user/{}", geteuid()).into())
 }

@@ -80,3 +80,9 @@ impl PodDefinition {
         self.annotated("qos", "flexible")
     }
 }
+
+/// Returns a workload with a reference such as `unit:db`.
+pub fn running(reference: &str) -> RunningWorkload {
+    let owner = crate::host::workload::parse_owner(reference).unwrap();
+    RunningWorkload { cgroup: format!("/{}", owner.name).into(), owner, compose: None, is_listed: true }
+}

@@ -3,6 +3,8 @@
 //! The types that derive `Serialize` are parts of the stored format and of the keeper's protocol. Give a
 //! new field a default, and never rename one.
 
+mod history;
+mod inventory;
 mod names;
 mod pod;
 mod policy;
@@ -12,6 +14,8 @@ mod scheduling;
 #[cfg(test)]
 pub mod fixtures;
 
+pub use history::{BUCKET_SECONDS, Bucket, HISTORY_LENGTH, POD_TARGET_PREFIX, Reading};
+pub use inventory::{ComposeService, RunningWorkload, did_you_mean, is_user_slice};
 pub use pod::admission::{Admission, Eviction, Pending, Reservation};
 pub use pod::adoption::{Adoption, Owner, OwnerKind, OwnerSettings};
 pub use pod::annotations::{
@@ -54,7 +58,8 @@ pub use policy::scaling::{
     ContainerPolicy, HttpAddress, ScaleToZero, ScalingPolicy, SignalSource, UpdateMode,
 };
 pub use policy::settings::{
-    check_trial_window, duration_text, parse_amounts, parse_duration, parse_pairs, parse_trial_window,
+    check_trial_window, duration_text, parse_amounts, parse_duration, parse_long_duration, parse_pairs,
+    parse_trial_window,
 };
 pub use resources::bandwidth::CpuBandwidth;
 pub use resources::change::{Bound, Change, Difference, ResourceChanges, SizingChange};

@@ -12,7 +12,7 @@ use super::owner::{AdoptedUnit, FakeOwner};
 use super::process::{FakeProcess, cgroup_name, name_of};
 use crate::daemon::event_loop::Handle;
 use crate::host::actuate::Tiers;
-use crate::host::workload::{self, NewPodError, Workload};
+use crate::host::workload::{self, Inventory, NewPodError, Workload};
 use crate::host::{Host, Processes};
 use crate::model::{
     Adoption, Credentials, File, Hook, HookCall, Level, Pod, PodDefinition, ProcessId, Protection,
@@ -113,6 +113,10 @@ impl Host for FakeHost {
             kernel.cgroups.get_mut(&name_of(pod, level)).ok_or("it has no cgroup")?.watcher = Some(pod.uid);
         }
         Ok(())
+    }
+
+    fn inventory(&self) -> &dyn Inventory {
+        &self.owner
     }
 
     fn processes(&self) -> &dyn Processes {

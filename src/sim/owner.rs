@@ -13,11 +13,13 @@ use super::Kernel;
 use super::kernel::no_such_cgroup;
 use crate::host::actuate::{self, PodCgroups};
 use crate::host::cgroup::{Cgroup, ChainReader, Error};
-use crate::host::workload::{Found, NewPodError, Prepared, Workload};
-use crate::model::fixtures::definition;
+use crate::host::workload::{
+    Following, Found, Inventory, Listing, Names, NewPodError, OnChange, Prepared, Workload,
+};
+use crate::model::fixtures::{definition, running};
 use crate::model::{
-    Adoption, File, FileValues, Invalid, LimitChain, Owner, OwnerSettings, Pod, PodDefinition, Uid, Usage,
-    Value,
+    Adoption, File, FileValues, LimitChain, Owner, OwnerKind, OwnerSettings, Pod, PodDefinition,
+    RunningWorkload, Uid, Usage, Value,
 };
 use crate::node::PodFact;
 
@@ -35,6 +37,8 @@ pub struct OwnerState {
     /// The starts and stops that resizelet has asked for.
     pub requests: Vec<OwnerRequest>,
     starts: u64,
+    /// It is called at each start.
+    on_change: Option<OnChange>,
 }
 
 #[derive(Default, Clone)]
@@ -133,6 +137,9 @@ impl FakeOwner {
             kernel.cgroup(name).values = recorded;
             kernel.cgroup(name).brake_mark = kernel.cgroup(&record_name(name)).brake_mark;
             kernel.populate(name);
+            if let Some(on_change) = &state.on_change {
+                on_change();
+            }
         }
         unit.incarnation.is_some()
     }
@@ -174,9 +181,9 @@ impl FakeOwner {
 
     pub fn inspect(&self, owner: Owner) -> Result<Adoption, NewPodError> {
         self.connect().map_err(NewPodError::OwnerUnreachable)?;
-        let Some(unit) = self.unit(&owner.name) else { return Err(NewPodError::NotFound(owner)) };
+        let Some(unit) = self.unit(&owner.name) else { return Err(NewPodError::not_found(&owner)) };
         if unit.incarnation.is_none() {
-            return Err(Invalid(format!("{owner} is not running")).into());
+            return Err(NewPodError::NotRunning(owner));
         }
         let first = self.kernel.state().cgroup(&owner.name).values;
         Ok(Adoption {
@@ -296,6 +303,22 @@ impl AdoptedUnit<'_> {
         self.owner.connect()?;
         self.owner.state().requests.push(OwnerRequest::Start(self.pod.uid));
         if self.owner.start(self.name) { Ok(()) } else { Err(format!("{} failed to start", self.name)) }
+    }
+}
+
+impl Inventory for FakeOwner {
+    fn list(&self, _: Names) -> Listing {
+        let state = self.state();
+        let started = state.units.iter().filter(|(_, unit)| unit.incarnation.is_some());
+        let workloads = started
+            .map(|(name, _)| RunningWorkload { cgroup: path_of(name), ..running(&format!("unit:{name}")) });
+        Listing { workloads: workloads.collect(), problems: Vec::new() }
+    }
+
+    fn follow(&self, _: &OwnerKind, on_change: OnChange) -> Following {
+        on_change();
+        self.state().on_change = Some(on_change);
+        Box::pin(std::future::pending())
     }
 }
 

@@ -1,15 +1,13 @@
 //! `resizectl adopt` and `resizectl release`.
 
-use super::run::{container_name, key_and_value};
+use super::run::key_and_value;
+use crate::cli::client::Client;
 use crate::cli::render::output::print_status;
 use crate::cli::render::{progress, verdict};
 use crate::cli::resources::ResourceFlags;
 use crate::cli::{Context, Exit, Failure};
 use crate::host::workload::{ADOPTED_KINDS, AdoptedKind};
-use crate::model::{
-    ADOPT_ANNOTATION, Change, ContainerSpec, EVICTABLE_ANNOTATION, PerResource, PodDefinition, PodKey,
-    PodSpec, QOS_ANNOTATION, Resources, Sizing, Uid,
-};
+use crate::model::{Change, EVICTABLE_ANNOTATION, PerResource, PodDefinition, PodKey, Resources, Uid};
 use crate::v1;
 
 #[derive(clap::Args)]
@@ -90,13 +88,17 @@ pub async fn adopt(context: &Context, arguments: Arguments) -> Result<Exit, Fail
         crate::cli::render::output::warn(warning);
     }
     let definition = definition(context, arguments)?.validated()?;
+    create(&mut context.connect().await?, definition).await
+}
+
+/// Creates an adopted pod, and reports its outcome.
+pub async fn create(client: &mut Client, definition: PodDefinition) -> Result<Exit, Failure> {
     let PodKey { namespace, name } = definition.key.clone();
     let request = v1::CreatePodRequest {
         pod: Some(definition.into_wire()),
         request_id: Uid::new_v4().to_string(),
         wait: None,
     };
-    let mut client = context.connect().await?;
     let reply = progress::show_during(client.clone(), namespace, name.clone(), client.create_pod(request))
         .await?
         .into_inner();
@@ -110,9 +112,6 @@ pub async fn adopt(context: &Context, arguments: Arguments) -> Result<Exit, Fail
 fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, Failure> {
     let key = PodKey::new(context.namespace(), &arguments.name)?;
     let owner = arguments.source.kind.owner_named(&arguments.source.name)?;
-    let mut annotations =
-        vec![(QOS_ANNOTATION, "flexible".to_owned()), (ADOPT_ANNOTATION, owner.reference())];
-    annotations.extend(arguments.evictable.then(|| (EVICTABLE_ANNOTATION, "true".to_owned())));
 
     // A value that is left out would be taken from its present limits, so "none" is sent as zero.
     let amounts = |changes: PerResource<Change>| {
@@ -122,18 +121,14 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
     };
     let changes = arguments.resources.changes()?;
     let resources = Resources { requests: amounts(changes.requests), limits: amounts(changes.limits) };
-    let containers = vec![ContainerSpec { name: container_name(&key), ..ContainerSpec::default() }];
-    Ok(PodDefinition {
-        key,
-        labels: arguments.labels.into_iter().collect(),
-        annotations: annotations
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), value))
-            .chain(arguments.resources.ceiling_annotation()?)
-            .collect(),
-        spec: PodSpec { containers, priority: arguments.priority, ..PodSpec::default() },
-        sizing: Sizing { pod: Resources::default(), containers: vec![resources] },
-    })
+    let mut definition = PodDefinition::adopting(key, &owner, resources);
+    definition.labels = arguments.labels.into_iter().collect();
+    definition
+        .annotations
+        .extend(arguments.evictable.then(|| (EVICTABLE_ANNOTATION.to_owned(), "true".to_owned())));
+    definition.annotations.extend(arguments.resources.ceiling_annotation()?);
+    definition.spec.priority = arguments.priority;
+    Ok(definition)
 }
 
 pub async fn release(

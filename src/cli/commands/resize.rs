@@ -36,7 +36,7 @@ pub struct Arguments {
 }
 
 // `resize` and `patch` share these flags.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct Options {
     /// Wait up to this long, such as 30s, while the resize is Deferred or held
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]

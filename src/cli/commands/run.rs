@@ -213,7 +213,7 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
     let run_as_user = arguments.user.as_deref().map(user_id).transpose()?;
     let is_other_user = run_as_user.is_some_and(|uid| uid != geteuid().as_raw());
     let container = ContainerSpec {
-        name: container_name(&key),
+        name: key.container_name(),
         command: arguments.command,
         env: if is_local { environment(arguments.env, is_other_user) } else { arguments.env },
         working_dir: is_local.then_some(dir),
@@ -250,11 +250,6 @@ fn definition(context: &Context, arguments: Arguments) -> Result<PodDefinition, 
         },
         sizing: Sizing { pod: Resources::default(), containers: vec![resources] },
     })
-}
-
-/// Derives a valid container name from the pod's name, which may be longer and may contain dots.
-pub fn container_name(key: &PodKey) -> String {
-    key.name.replace('.', "-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
 }
 
 fn environment(extra: Vec<(String, String)>, is_other_user: bool) -> Vec<(String, String)> {

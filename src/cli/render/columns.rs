@@ -1,6 +1,7 @@
 //! Aligns rows of text in columns.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
@@ -42,7 +43,12 @@ pub fn row<const N: usize>(cells: [&dyn Display; N]) -> Vec<String> {
 /// Formats the time since `since` for an AGE column.
 pub fn age(since: Option<prost_types::Timestamp>) -> String {
     let Some(since) = proto::time(since) else { return "-".to_owned() };
-    match Timestamp::now().duration_since(since).as_secs().max(0) {
+    length(Timestamp::now().duration_since(since).try_into().unwrap_or_default())
+}
+
+/// Formats a time in the largest unit of which it has at least two.
+pub fn length(time: Duration) -> String {
+    match time.as_secs() {
         seconds @ ..120 => format!("{seconds}s"),
         seconds @ ..7200 => format!("{}m", seconds / 60),
         seconds @ ..172_800 => format!("{}h", seconds / 3600),

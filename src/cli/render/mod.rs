@@ -1,6 +1,7 @@
 //! Formats and prints the results of commands.
 
 pub mod ceiling;
+pub mod chart;
 pub mod columns;
 pub mod describe;
 pub mod json;
@@ -10,3 +11,4 @@ pub mod style;
 pub mod tables;
 pub mod top;
 pub mod verdict;
+pub mod workloads;

@@ -84,6 +84,11 @@ pub fn print_object(object: &Value, format: &Format) -> Result<(), Failure> {
     }
 }
 
+/// Prints YAML documents, each after a line `---`, so that files of them can be joined.
+pub fn print_documents(objects: &[Value]) -> Result<(), Failure> {
+    objects.iter().try_for_each(|object| print("---").and_then(|()| print_object(object, &Format::Yaml)))
+}
+
 pub fn write_and_flush(mut out: impl Write, data: &[u8]) -> io::Result<()> {
     out.write_all(data).and_then(|()| out.flush())
 }

@@ -12,7 +12,8 @@ use crate::v1::{self, readiness_probe::Test};
 impl AccessRole {
     /// The lowest role that may call `path`. A call that is not listed is for admins.
     fn needed_for(path: &str) -> Self {
-        match path.strip_prefix("/resizelet.v1.ResizeletService/") {
+        let services = ["/resizelet.v1.ResizeletService/", "/resizelet.v1.HostService/"];
+        match services.iter().find_map(|service| path.strip_prefix(service)) {
             Some(
                 "GetPod"
                 | "ListPods"
@@ -22,7 +23,9 @@ impl AccessRole {
                 | "ListPriorityClasses"
                 | "ListNamespaces"
                 | "ListLimitRanges"
-                | "ListResourceQuotas",
+                | "ListResourceQuotas"
+                | "ListWorkloads"
+                | "GetHistory",
             ) => Self::Read,
             Some("ResizePod" | "CancelResize" | "ParkPod" | "WakePod" | "RecommendPod") => Self::Resize,
             None if path.starts_with("/grpc.health.") || path.starts_with("/grpc.reflection.") => Self::Read,

@@ -51,6 +51,7 @@ impl From<NewPodError> for Status {
     fn from(error: NewPodError) -> Self {
         match error {
             NewPodError::NotFound(_) => Self::not_found(error.to_string()),
+            NewPodError::NotRunning(_) => Self::invalid_argument(error.to_string()),
             NewPodError::Invalid(why) => why.into(),
             NewPodError::OwnerUnreachable(why) => Self::failed_precondition(why),
         }

@@ -6,6 +6,7 @@ mod connections;
 mod containers;
 mod effective;
 mod errors;
+mod host_service;
 mod limits;
 mod logs;
 mod parking;
@@ -13,6 +14,7 @@ mod pods;
 mod present;
 mod service;
 mod watch;
+mod workloads;
 
 #[cfg(test)]
 mod tests;
@@ -31,19 +33,24 @@ use tonic_reflection::server::Builder as Reflection;
 use tower::util::MapRequestLayer;
 
 use super::event_loop::Handle;
+use super::history::History;
 use crate::host::Host;
 use crate::model::{Access, ApiLimits, Invalid};
 use crate::transport::Socket;
+use crate::v1::host_service_server::HostServiceServer;
 use crate::v1::resizelet_service_server::ResizeletServiceServer;
 use connections::Acceptor;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// What the calls of `ResizeletService` are passed on to.
+/// What the calls are passed on to.
+#[derive(Clone)]
 pub struct Service {
     pub daemon: Handle,
     pub host: Arc<dyn Host>,
     pub node_name: String,
+    /// It is `None` if no history is recorded.
+    pub history: Option<Arc<History>>,
     /// Asks for a reload of the config. The result comes back through the enclosed sender.
     pub reloads: mpsc::Sender<oneshot::Sender<Result<(), Invalid>>>,
 }
@@ -68,6 +75,7 @@ pub async fn serve(
 ) -> Result<(), ServeError> {
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<ResizeletServiceServer<Service>>().await;
+    reporter.set_serving::<HostServiceServer<Service>>().await;
     let reflection = || {
         Reflection::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -82,6 +90,9 @@ pub async fn serve(
         .max_concurrent_streams(limits::MAX_CALLS_PER_CONNECTION)
         .layer(MapRequestLayer::new(connections::copy_uri_to_extensions))
         .layer(InterceptorLayer::new(move |request| checker.check(request)))
+        .add_service(
+            HostServiceServer::new(service.clone()).max_decoding_message_size(limits::MAX_REQUEST_BYTES),
+        )
         .add_service(
             ResizeletServiceServer::new(service).max_decoding_message_size(limits::MAX_REQUEST_BYTES),
         )

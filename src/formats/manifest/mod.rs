@@ -33,7 +33,7 @@ pub use node::node_to_json;
 pub use patch::Patch;
 pub use quota::quota_to_json;
 pub use resources::ResourceRequirements;
-pub use write::{pod_to_json, without_empty};
+pub use write::{pod_to_json, pod_to_short_json, without_empty};
 pub use yaml::{Yaml, documents, to_yaml};
 
 const KINDS: [&str; 7] = ["Pod", "PriorityClass", "Namespace", "LimitRange", "ResourceQuota", "Node", "List"];

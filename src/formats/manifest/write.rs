@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{ContainerSpec, PerResource, PodDefinition, Resource, Resources, Role};
+use crate::model::{ContainerSpec, PerResource, PodDefinition, PodSpec, Resource, Resources, Role, Sizing};
 
 pub fn pod_to_json(pod: &PodDefinition) -> Value {
     let spec = &pod.spec;
@@ -34,6 +34,30 @@ pub fn pod_to_json(pod: &PodDefinition) -> Value {
             "terminationGracePeriodSeconds": spec.termination_grace_seconds,
         })),
     })
+}
+
+/// Is like [`pod_to_json`], and leaves out what has its default, as a person would.
+pub fn pod_to_short_json(pod: &PodDefinition) -> Value {
+    let containers = vec![ContainerSpec::default()];
+    let plain = PodDefinition {
+        spec: PodSpec { containers, ..PodSpec::default() },
+        sizing: Sizing { pod: Resources::default(), containers: vec![Resources::default()] },
+        ..pod.clone()
+    };
+    let defaults = &pod_to_json(&plain)["spec"];
+    let drop_defaults = |object: &mut Value, defaults: &Value| {
+        if let Some(fields) = object.as_object_mut() {
+            fields.retain(|key, value| *value != defaults[key]);
+        }
+    };
+    let mut object = pod_to_json(pod);
+    drop_defaults(&mut object["spec"], defaults);
+    for list in ["initContainers", "containers"] {
+        for container in object["spec"].get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            drop_defaults(container, &defaults["containers"][0]);
+        }
+    }
+    object
 }
 
 fn container_to_json(container: &ContainerSpec, resources: &Resources) -> Value {

@@ -3,6 +3,7 @@
 mod catalog;
 mod change;
 mod definition;
+mod history;
 mod readiness;
 mod rules;
 mod scheduler;

@@ -16,7 +16,12 @@ use crate::model::{File, MemoryPressure, MemoryUsage, Value};
 const HUGE_PAGE: u64 = 2 << 20;
 
 pub fn usage(dir: &Dir) -> Result<MemoryUsage, Error> {
-    let (mut usage, explained) = read_usage(dir)?;
+    usage_and_refaults(dir).map(|(usage, _)| usage)
+}
+
+/// Also returns [`Reading::refaults`](crate::model::Reading::refaults).
+pub fn usage_and_refaults(dir: &Dir) -> Result<(MemoryUsage, u64), Error> {
+    let Stat { mut usage, explained, refaults } = read_stat(dir)?;
     // Before Linux 6.13, huge pages can be charged, and show only as what `memory.stat` leaves unexplained.
     if explained.is_some_and(|explained| usage.total >= explained.saturating_add(HUGE_PAGE))
         && dir.charges_huge_pages()?
@@ -25,26 +30,34 @@ pub fn usage(dir: &Dir) -> Result<MemoryUsage, Error> {
         // reading counts, or cache that comes and goes would look like huge pages.
         let earlier_total = usage.total;
         let explained;
-        (usage, explained) = read_usage(dir)?;
+        Stat { usage, explained, .. } = read_stat(dir)?;
         let unexplained = usage.total.min(earlier_total).saturating_sub(explained.unwrap_or(u64::MAX));
         usage.huge_pages = unexplained.saturating_add(HUGE_PAGE / 2) / HUGE_PAGE * HUGE_PAGE;
     }
-    Ok(usage)
+    Ok((usage, refaults))
 }
 
-/// Also returns [`parse::total_without_huge_pages`].
-fn read_usage(dir: &Dir) -> Result<(MemoryUsage, Option<u64>), Error> {
-    let (parts, also_in_swap, explained) = dir.read_with("memory.stat", |text| {
+struct Stat {
+    usage: MemoryUsage,
+    /// This is [`parse::total_without_huge_pages`].
+    explained: Option<u64>,
+    refaults: u64,
+}
+
+fn read_stat(dir: &Dir) -> Result<Stat, Error> {
+    let (parts, also_in_swap, explained, refaults) = dir.read_with("memory.stat", |text| {
         Ok((
             parse::memory_stat(text)?,
             parse::mapped_and_swapped(text)?,
             parse::total_without_huge_pages(text)?,
+            parse::key(text, "workingset_activate_file")?,
         ))
     })?;
     // The file is missing when the kernel does not account for swap.
     let in_swap = optional(dir.read_with("memory.swap.current", parse::number))?.unwrap_or(0);
     let total = dir.read_with("memory.current", parse::number)?;
-    Ok((MemoryUsage { swapped: in_swap.saturating_sub(also_in_swap), total, ..parts }, explained))
+    let usage = MemoryUsage { swapped: in_swap.saturating_sub(also_in_swap), total, ..parts };
+    Ok(Stat { usage, explained, refaults })
 }
 
 pub fn memory_pressure(dir: &Dir) -> Result<MemoryPressure, Error> {

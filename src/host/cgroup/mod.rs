@@ -15,9 +15,11 @@ mod oom;
 mod open_files;
 pub(crate) mod parse;
 mod processes;
+mod reading;
 mod root;
 mod swap;
 mod trial_marks;
+mod walk;
 mod watches;
 
 use std::io;
@@ -39,6 +41,7 @@ pub use root::{
     state_dir_of_root,
 };
 pub use trial_marks::adopted_in;
+pub use walk::paths_below;
 
 /// The operations that a plan needs on one cgroup. Tests implement it with a fake kernel.
 pub trait Cgroup: Send + Sync {

@@ -68,6 +68,14 @@ impl Mount {
         self.path_of(entry.ok_or(SetupError::NotMounted)?.pathname.as_ref())
     }
 
+    /// The cgroup below which this user's workloads run: the top for root, and else that of the user's systemd.
+    pub fn top_of_this_user(&self) -> Result<PathBuf, SetupError> {
+        match nix::unistd::geteuid().as_raw() {
+            0 => Ok(self.point.clone()),
+            uid => self.path_of(format!("/user.slice/user-{uid}.slice/user@{uid}.service").as_ref()),
+        }
+    }
+
     pub fn own_path(&self) -> Result<PathBuf, SetupError> {
         self.path_of(&self.own_cgroup)
     }

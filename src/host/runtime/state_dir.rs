@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! state.db                  pods and events
+//! history.db                the usage history
+//! podman.sock               while Podman is asked and its own socket is off
 //! daemon.lock, keeper.lock  held while each runs
 //! keeper.sock, keeper.log
 //! pods/<uid>/<container>/   run.json, the output pipes, and logs
@@ -18,6 +20,8 @@ use nix::fcntl::{Flock, FlockArg};
 use nix::unistd::geteuid;
 
 use crate::model::Uid;
+
+pub const PODMAN_SOCKET: &str = "podman.sock";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateDirError {
@@ -62,6 +66,10 @@ impl StateDir {
 
     pub fn database(&self) -> PathBuf {
         self.path.join("state.db")
+    }
+
+    pub fn history(&self) -> PathBuf {
+        self.path.join("history.db")
     }
 
     pub fn lock_as_daemon(&self) -> Result<Flock<File>, StateDirError> {
@@ -111,10 +119,12 @@ impl StateDir {
                 let entry = entry?;
                 match &*entry.file_name().to_string_lossy() {
                     "pods" => std::fs::remove_dir_all(entry.path())?,
-                    "daemon.lock" | "keeper.lock" | "keeper.sock" | "keeper.log" => {
+                    "daemon.lock" | "keeper.lock" | "keeper.sock" | "keeper.log" | PODMAN_SOCKET => {
                         std::fs::remove_file(entry.path())?
                     }
-                    name if name.starts_with("state.db") => std::fs::remove_file(entry.path())?,
+                    name if name.starts_with("state.db") || name.starts_with("history.db") => {
+                        std::fs::remove_file(entry.path())?
+                    }
                     _ => {}
                 }
             }

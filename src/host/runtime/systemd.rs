@@ -1,6 +1,6 @@
-//! The two units that resizelet asks systemd for: one that holds the workloads, and the keeper.
+//! The units that resizelet asks systemd for: one that holds the workloads, the keeper, and Podman's service.
 //!
-//! This happens once, at start-up, so it goes through `systemctl` and `systemd-run`. They wait for
+//! This happens seldom, so it goes through `systemctl` and `systemd-run`. They wait for
 //! the job, and work on a host without D-Bus.
 
 use std::collections::HashMap;
@@ -15,6 +15,7 @@ use crate::host::paths;
 
 pub const WORKLOADS_UNIT: &str = "resizelet-workloads.service";
 pub const KEEPER_UNIT: &str = "resizelet-keeper.service";
+const PODMAN_UNIT_PREFIX: &str = "resizelet-podman-";
 
 /// The settings that keep both units running. A transient unit is started with them, and one that was started
 /// without them gets them as a drop-in.
@@ -132,6 +133,28 @@ pub(super) fn start_keeper(program: &Path, state_dir: &Path) -> Result<(), Error
     // systemd expands variables in arguments.
     let state_dir = state_dir.to_string_lossy().replace('$', "$$");
     start_transient(KEEPER_UNIT, &properties, &[&program.to_string_lossy(), "keeper", &state_dir])
+}
+
+/// Each start has a name of its own, because the last service may still be ending. The settings are those of
+/// Podman's own unit, with which the containers that it starts outlive it.
+pub(super) fn start_podman_unit(command: &[&str]) -> Result<(), Error> {
+    let unit = format!("--unit={PODMAN_UNIT_PREFIX}{:08x}", fastrand::u32(..));
+    let options = [
+        "--quiet",
+        "--collect",
+        "--service-type=exec",
+        "--description=Podman's service for resizelet",
+        "--property=Delegate=true",
+        "--property=KillMode=process",
+        &unit,
+    ];
+    let command = command.iter().map(|word| word.replace('$', "$$"));
+    run("systemd-run", options.map(str::to_owned).into_iter().chain(command)).map(drop)
+}
+
+/// Whether the daemon needs this unit for its own work.
+pub fn is_own_unit(name: &str) -> bool {
+    [WORKLOADS_UNIT, KEEPER_UNIT].contains(&name) || name.starts_with(PODMAN_UNIT_PREFIX)
 }
 
 struct Unit {

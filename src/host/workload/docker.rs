@@ -1,294 +1,111 @@
-//! Docker as the owner of containers, over its socket.
-
-mod api;
-mod exec;
-mod settings;
-#[cfg(test)]
-mod tests;
+//! Docker as the owner of containers.
 
 use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use hyper::Method;
-use procfs::process::Process;
-use serde::Deserialize;
-
-use super::adopted::{
-    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, Original, OwnerContext, Record, UNDER_SYSTEMD,
-    is_simple_name,
-};
-use super::systemd::{SocketActivation, UnitBrakes};
-use crate::host::cgroup::{self, Cgroup, Dir, Mount};
+use super::adopted::{AdoptedKind, Manager, OwnerContext, UNDER_SYSTEMD};
+use super::engine::{Endpoint, EngineClient, EngineKind};
+use super::systemd::SocketActivation;
 use crate::host::runtime;
-use crate::model::{
-    Annotations, Capabilities, File, Invalid, OwnerExit, OwnerKind, OwnerOom, PodSpec, Resource, ShareScale,
-    Value, reject,
-};
-use api::Api;
-use settings::{Engine, HostConfig, MIN_MEMORY};
+use crate::model::{Capabilities, OwnerKind};
 
 pub static KIND: AdoptedKind = AdoptedKind {
     owner: OwnerKind {
         prefix: "docker",
         noun: "Docker container",
         capabilities: Capabilities { protection_within_limit: true, ..UNDER_SYSTEMD },
-        unsupported_limit,
+        unsupported_limit: |resource, limit, capacity| ENGINE.unsupported_limit(resource, limit, capacity),
     },
     stored_name: "Docker",
     name_placeholder: "NAME",
     flag_value_name: "NAME",
     flag_help: "A running Docker container",
-    parse_name,
-    check_annotations,
-    client_warning: || api::docker_host_warning(env::var_os(DOCKER_HOST).as_deref()),
+    parse_name: |name| ENGINE.parse_name(name),
+    check_annotations: |annotations| ENGINE.check_annotations(annotations),
+    client_warning: || docker_host_warning(env::var_os(DOCKER_HOST).as_deref()),
     release_note: |_| None,
     new_manager,
 };
 
+/// With the cgroupfs driver, a container's cgroup is named by its id alone.
+pub(super) static ENGINE: EngineKind =
+    EngineKind { program: "Docker", owner: &KIND.owner, cgroup_prefixes: &["docker-", ""] };
+
 const DOCKER_HOST: &str = "DOCKER_HOST";
+const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 
 fn new_manager(context: &OwnerContext) -> Arc<dyn Manager> {
-    let api = Api {
-        socket: api::choose_socket(context.docker_socket.as_deref(), env::var_os(DOCKER_HOST).as_deref()),
+    let endpoint = DockerSocket {
+        path: choose_socket(context.docker_socket.as_deref(), env::var_os(DOCKER_HOST).as_deref()),
         activation: runtime::systemd::is_running().then(SocketActivation::default),
     };
-    Arc::new(Docker::new(api, Arc::clone(&context.mount), &context.state_dir))
+    Arc::new(EngineClient::new(&ENGINE, endpoint, Arc::clone(&context.mount), &context.state_dir))
 }
 
-fn parse_name(name: &str) -> Result<String, Invalid> {
-    if !is_simple_name(name, "-_.") || name.starts_with(['-', '_', '.']) {
-        reject!("{name:?} is not a Docker container's name");
-    }
-    Ok(name.to_owned())
+struct DockerSocket {
+    /// The error says why there is no socket to use.
+    path: Result<PathBuf, String>,
+    /// `None` on a machine without systemd.
+    activation: Option<SocketActivation>,
 }
 
-fn check_annotations(annotations: &Annotations) -> Result<(), Invalid> {
-    if annotations.protection.is_some() || annotations.throttling.is_some() {
-        reject!("Docker cannot keep the memory protection or throttling that its annotations ask for");
-    }
-    Ok(())
-}
-
-fn unsupported_limit(resource: Resource, limit: Option<u64>, capacity: u64) -> Option<String> {
-    match (resource, limit) {
-        (_, None) => Some(format!("Docker cannot remove a container's {resource} limit")),
-        (Resource::Cpu, Some(limit)) if limit > capacity => {
-            Some(format!("Docker takes no CPU limit above the machine's {}", resource.quantity(capacity)))
-        }
-        (Resource::Memory, Some(limit)) if limit < MIN_MEMORY => {
-            Some(format!("Docker takes no memory limit under {}", resource.quantity(MIN_MEMORY)))
-        }
-        _ => None,
-    }
-}
-
-struct Docker {
-    api: Api,
-    mount: Arc<Mount>,
-    brakes: UnitBrakes,
-    /// Docker takes CPU shares. Its runtime turns them into a weight by one of two formulas.
-    has_linear_shares: AtomicBool,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Container {
-    id: String,
-    name: String,
-    state: State,
-    #[serde(default)]
-    config: Config,
-    host_config: HostConfig,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct State {
-    pid: i32,
-    exit_code: Option<i32>,
-    #[serde(rename = "OOMKilled", default)]
-    oom_killed: bool,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Config {
-    /// In seconds. A negative number means that the container is never killed.
-    stop_timeout: Option<i64>,
-}
-
-impl Docker {
-    fn new(api: Api, mount: Arc<Mount>, state_dir: &Path) -> Self {
-        Self {
-            api,
-            mount,
-            brakes: UnitBrakes::new(KIND.owner.prefix, state_dir),
-            has_linear_shares: AtomicBool::new(false),
+impl Endpoint for DockerSocket {
+    fn socket(&self) -> Result<PathBuf, String> {
+        let socket = self.path.clone()?;
+        // Podman's service is meant to start for a request and end when idle, and starts no container.
+        let stopped =
+            self.activation.as_ref().and_then(|activation| activation.service_to_be_started(&socket));
+        match stopped.filter(|service| !service.starts_with("podman")) {
+            Some(service) => Err(format!(
+                "cannot reach Docker on {}: {service} is stopped, and resizelet does not start it",
+                socket.display()
+            )),
+            None => Ok(socket),
         }
     }
+}
 
-    fn inspect_any(&self, name: &str) -> Result<Option<Container>, String> {
-        let path = format!("/containers/{name}/json");
-        let Some(response) = self.api.request(Method::GET, &path, String::new(), OWNER_TIMEOUT)? else {
-            return Ok(None);
+/// The config file wins over `docker_host`, the value of `DOCKER_HOST`.
+fn choose_socket(configured: Option<&Path>, docker_host: Option<&OsStr>) -> Result<PathBuf, String> {
+    match (configured, docker_host.filter(|host| !host.is_empty())) {
+        (Some(socket), _) => Ok(socket.to_owned()),
+        (None, None) => Ok(DEFAULT_SOCKET.into()),
+        (None, Some(host)) => match host.as_bytes().strip_prefix(b"unix://") {
+            Some(b"") => Ok(DEFAULT_SOCKET.into()),
+            Some(path) => Ok(OsStr::from_bytes(path).into()),
+            None => Err(format!(
+                "the daemon's DOCKER_HOST is {host:?}, and resizelet reaches Docker only on a Unix socket of \
+                 this machine; name one with dockerSocket in the config file"
+            )),
+        },
+    }
+}
+
+/// A client cannot choose the daemon's socket, and its user may expect that it does.
+fn docker_host_warning(docker_host: Option<&OsStr>) -> Option<String> {
+    (choose_socket(None, docker_host) != choose_socket(None, None)).then(|| {
+        "DOCKER_HOST does not reach the daemon from here. It looks for the container on its own socket, which is \
+         dockerSocket in its config file"
+            .to_owned()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_config_wins_over_docker_host_which_must_name_a_unix_socket() {
+        let chosen = |configured: Option<&str>, host: &str| {
+            choose_socket(configured.map(Path::new), Some(host.as_ref()))
         };
-        let mut found: Container = serde_json::from_slice(&response.body)
-            .map_err(|why| format!("cannot make sense of Docker's answer: {why}"))?;
-        if response.headers.contains_key("libpod-api-version") {
-            let machine_cpus = cgroup::online_cpus().map_err(|why| why.to_string())?;
-            found.host_config.engine = Engine::Podman { machine_cpus };
-        }
-        Ok(Some(Container { name: found.name.trim_start_matches('/').to_owned(), ..found }))
-    }
-
-    /// Finds a container by its exact name. Docker would also match a name such as "db" to the start of
-    /// an id.
-    fn inspect(&self, name: &str) -> Result<Option<Container>, String> {
-        Ok(self.inspect_any(name)?.filter(|found| found.name == name))
-    }
-
-    fn existing(&self, name: &str) -> Result<Container, String> {
-        self.inspect(name)?.ok_or_else(|| format!("the Docker container {name} does not exist"))
-    }
-
-    /// With either cgroup driver, the cgroup has the id in its name. The process may have moved further down.
-    fn cgroup_of(&self, container: &Container) -> Result<Option<PathBuf>, String> {
-        let Ok(process) = Process::new(container.state.pid) else { return Ok(None) };
-        let path = self.mount.cgroup_of(&process).map_err(|why| why.to_string())?;
-        let has_id = |path: &&Path| {
-            path.file_name().is_some_and(|name| name.to_string_lossy().contains(&container.id))
-        };
-        let own = path.ancestors().filter(has_id).last();
-        let lost = || {
-            format!(
-                "cannot find the cgroup of the Docker container {}; resizelet must see the host's processes",
-                container.name
-            )
-        };
-        own.map(|own| Some(own.to_owned())).ok_or_else(lost)
-    }
-
-    fn scale(&self) -> ShareScale {
-        if self.has_linear_shares.load(Ordering::Relaxed) { ShareScale::Linear } else { ShareScale::Curved }
-    }
-
-    fn update(
-        &self,
-        container: &Container,
-        limits: &[(File, Value)],
-        original: &Original,
-    ) -> Result<(), String> {
-        let Some(update) = container.host_config.update(limits, original, self.scale()) else {
-            return Ok(());
-        };
-        self.post(&format!("/containers/{}/update", container.id), update.to_string(), OWNER_TIMEOUT)
-    }
-
-    fn post(&self, path: &str, json: String, timeout: Duration) -> Result<(), String> {
-        self.api.request(Method::POST, path, json, timeout).map(drop)
-    }
-}
-
-/// With Docker's systemd driver, a container's cgroup is a scope.
-fn scope_of(cgroup: &Path) -> Option<&str> {
-    cgroup.file_name()?.to_str().filter(|name| name.ends_with(".scope") && runtime::systemd::is_running())
-}
-
-impl Manager for Docker {
-    fn resolve_name(&self, name_or_id: &str) -> Result<String, String> {
-        Ok(self.inspect_any(name_or_id)?.map_or(name_or_id.to_owned(), |found| found.name))
-    }
-
-    fn look_up(&self, name: &str) -> Result<Option<Record>, String> {
-        let Some(container) = self.inspect(name)? else { return Ok(None) };
-        Ok(Some(Record {
-            cgroup: self.cgroup_of(&container)?,
-            has_only_leftovers: false,
-            limits: container.host_config.limits(self.scale()),
-            settings: container.host_config.settings(),
-            unrestartable: container
-                .host_config
-                .auto_remove
-                .then_some("was run with --rm, so a stop would remove it"),
-            name: container.name,
-            parts: Vec::new(),
-        }))
-    }
-
-    fn set_limits(&self, name: &str, limits: &[(File, Value)], original: &Original) -> Result<(), String> {
-        let container = self.existing(name)?;
-        let scale = self.scale();
-        self.update(&container, limits, original)?;
-        // If the shares became another weight than was meant, the runtime converts them on the other scale.
-        if let Some(&(_, wanted)) = limits.iter().find(|(file, _)| *file == File::CpuWeight)
-            && let Some(path) = self.cgroup_of(&container)?
-            && let Ok(found) = Dir::open(&path).and_then(|dir| dir.read(File::CpuWeight))
-            && found != wanted
-        {
-            self.has_linear_shares.store(scale != ShareScale::Linear, Ordering::Relaxed);
-            self.update(&container, limits, original)?;
-        }
-        // Docker has no setting for `memory.high`, and at each update systemd writes its own over it.
-        if let Some(&(_, high)) = limits.iter().find(|(file, _)| *file == File::MemoryHigh)
-            && let Some(scope) = self.cgroup_of(&container)?.as_deref().and_then(scope_of)
-        {
-            self.brakes.set_memory_high(scope, high)?;
-        }
-        // Podman has been given a quota of all CPUs in place of none.
-        if limits.contains(&(File::CpuMax, Value::Max))
-            && container.host_config.engine != Engine::Docker
-            && let Some(path) = self.cgroup_of(&container)?
-        {
-            Dir::open(&path)
-                .and_then(|dir| dir.write(File::CpuMax, Value::Max))
-                .map_err(|why| why.to_string())?;
-        }
-        Ok(())
-    }
-
-    fn set_brake_mark(&self, name: &str, cgroup: Option<&Path>, lifted: Option<Value>) -> Result<(), String> {
-        match cgroup.and_then(scope_of).zip(lifted) {
-            Some((scope, lifted)) => self.brakes.mark(name, scope, lifted),
-            None => self.brakes.unmark(name),
-        }
-    }
-
-    fn release(&self, name: &str, _: &Original) -> Result<(), String> {
-        self.brakes.release(name)
-    }
-
-    fn executor(&self) -> Option<&dyn Executor> {
-        Some(self)
-    }
-
-    fn last_exit(&self, name: &str) -> Result<Option<OwnerExit>, String> {
-        let stopped = self.inspect(name)?.map(|container| container.state).filter(|state| state.pid == 0);
-        Ok(stopped.map(|state| OwnerExit {
-            code: state.exit_code,
-            oom: if state.oom_killed { OwnerOom::DuringRun } else { OwnerOom::Nothing },
-        }))
-    }
-
-    fn start(&self, name: &str) -> Result<(), String> {
-        let path = format!("/containers/{}/start", self.existing(name)?.id);
-        self.post(&path, String::new(), 6 * OWNER_TIMEOUT)
-    }
-
-    /// The container's own stop timeout counts, unless its pod asks for more than both that and the default.
-    fn stop(&self, name: &str, grace: Duration) -> Result<(), String> {
-        let Some(Container { id, config, .. }) = self.inspect(name)? else { return Ok(()) };
-        let grace = grace.as_secs();
-        let is_default = grace <= PodSpec::DEFAULT_GRACE_SECONDS.into();
-        let (query, seconds) = match config.stop_timeout.map(u64::try_from) {
-            Some(Ok(own)) if is_default || own >= grace => (String::new(), own),
-            // Docker goes on waiting for a container that it may not kill, and the stop is tried again.
-            Some(Err(_)) => (String::new(), grace),
-            Some(Ok(_)) | None => (format!("?t={grace}"), grace),
-        };
-        let timeout = Duration::from_secs(seconds.min(u32::MAX.into())) + 3 * OWNER_TIMEOUT;
-        self.post(&format!("/containers/{id}/stop{query}"), String::new(), timeout)
+        assert_eq!(chosen(Some("/a"), "tcp://example.invalid"), Ok("/a".into()));
+        assert_eq!(chosen(None, "unix:///b"), Ok("/b".into()));
+        assert_eq!(chosen(None, ""), Ok(DEFAULT_SOCKET.into()));
+        assert!(chosen(None, "ssh://example.invalid").unwrap_err().contains("dockerSocket"));
+        assert_eq!(docker_host_warning(Some("unix:///var/run/docker.sock".as_ref())), None);
     }
 }

@@ -7,7 +7,9 @@
 
 mod adopted;
 mod docker;
+mod engine;
 mod plain_cgroup;
+mod podman;
 mod process;
 mod systemd;
 
@@ -20,14 +22,17 @@ use crate::host::cgroup::{self, BrakeWatch, ChainReader, EditWatch, Root};
 use crate::host::runtime::{Guard, Link, StateDir};
 use crate::model::{
     ADOPT_ANNOTATION, Annotations, Credentials, Invalid, Level, LimitChain, Owner, Pod, PodDefinition,
-    PodSpec, Usage, reject,
+    PodSpec, Usage, did_you_mean, reject,
 };
 use crate::node::{PodFact, RunReport};
 
-pub use adopted::{Adopted, AdoptedKind, OwnerContext, Owners, ProbePlace};
+pub use adopted::{
+    Adopted, AdoptedKind, Following, Inventory, Listing, Names, OnChange, OwnerContext, Owners, ProbePlace,
+};
 pub use systemd::lift_unit_brakes;
 
-pub static ADOPTED_KINDS: &[&AdoptedKind] = &[&systemd::KIND, &docker::KIND, &plain_cgroup::KIND];
+pub static ADOPTED_KINDS: &[&AdoptedKind] =
+    &[&systemd::KIND, &docker::KIND, &podman::KIND, &plain_cgroup::KIND];
 
 /// The first kind that matches a pod runs it. `process` matches every pod, so it stays last.
 static STARTED_KINDS: &[&StartedKind] = &[&process::KIND];
@@ -68,12 +73,28 @@ pub struct Found {
 /// Why a new pod can be neither started nor adopted.
 #[derive(Debug, thiserror::Error)]
 pub enum NewPodError {
-    #[error("{0} does not exist")]
-    NotFound(Owner),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0} is not running; start it first")]
+    NotRunning(Owner),
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error("{0}")]
     OwnerUnreachable(String),
+}
+
+impl NewPodError {
+    pub fn not_found(owner: &Owner) -> Self {
+        Self::NotFound(format!("{owner} does not exist"))
+    }
+
+    /// If the name may be wrong, adds the running workloads that may have been meant.
+    pub fn with_suggestion(mut self, given: &Owner, inventory: &dyn Inventory) -> Self {
+        if let Self::NotFound(why) | Self::OwnerUnreachable(why) = &mut self {
+            *why += &did_you_mean(given, &inventory.list(Names::Cached).workloads).unwrap_or_default();
+        }
+        self
+    }
 }
 
 /// A kind of workload that resizelet starts itself, under its cgroup root.
@@ -209,7 +230,7 @@ mod tests {
     }
 
     #[test]
-    fn only_docker_refuses_some_limits() {
+    fn only_a_container_engine_refuses_some_limits() {
         let refusal = |reference, to| {
             parse_owner(reference).unwrap().unsupported_change(&resources("1 1Gi"), &resources(to), 2000)
         };
@@ -219,6 +240,7 @@ mod tests {
             ("1 5Mi", "Docker takes no memory limit under 6Mi"),
         ] {
             assert_eq!(refusal("docker:db", to).as_deref(), Some(cause));
+            assert_eq!(refusal("podman:db", to), Some(cause.replace("Docker", "Podman")));
             assert_eq!([refusal("unit:db", to), refusal("cgroup:/db", to)], [None, None]);
         }
         assert_eq!(refusal("docker:db", "2 6Mi"), None);

@@ -5,18 +5,24 @@ mod brakes;
 mod bus;
 mod dependents;
 mod drop_in;
+mod listing;
 mod properties;
 mod settings;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use nix::unistd::User;
 
-use super::adopted::{AdoptedKind, Manager, Original, Record, UNDER_SYSTEMD, is_simple_name};
+use super::adopted::{
+    AdoptedKind, Following, Manager, Names, OnChange, Original, Record, UNDER_SYSTEMD, is_simple_name,
+};
 use crate::host::cgroup::{Dir, Mount};
-use crate::model::{Capabilities, File, Invalid, OwnerExit, OwnerKind, OwnerOom, Value, reject};
+use crate::host::runtime;
+use crate::model::{
+    Capabilities, File, Invalid, OwnerExit, OwnerKind, OwnerOom, RunningWorkload, Value, reject,
+};
 use bus::{Bus, Properties};
 use properties::drop_in_of;
 use settings::UnitSettings;
@@ -89,6 +95,21 @@ fn unrestartable(unit: &Properties) -> Option<&'static str> {
 }
 
 impl Manager for Systemd {
+    fn running(&self, cgroups: &[PathBuf], _: Names) -> Result<Vec<RunningWorkload>, String> {
+        if !runtime::systemd::is_running() {
+            return Ok(Vec::new());
+        }
+        let top = self.mount.top_of_this_user().map_err(|why| why.to_string())?;
+        let mut units: Vec<_> =
+            cgroups.iter().filter_map(|cgroup| listing::unit_at(&KIND.owner, &top, cgroup)).collect();
+        units.retain(|unit| unit.owner.name.ends_with(".slice") || !is_empty(&unit.cgroup));
+        Ok(units)
+    }
+
+    fn follow(self: Arc<Self>, on_change: OnChange) -> Following {
+        Box::pin(async move { bus::follow_jobs(on_change).await.map_err(bus::unreachable) })
+    }
+
     fn look_up(&self, name: &str) -> Result<Option<Record>, String> {
         let Some(unit) = self.bus.properties(name)? else { return Ok(None) };
         let settings = UnitSettings::of(&unit)?;

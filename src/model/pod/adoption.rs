@@ -5,7 +5,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use crate::model::{
-    CPU_PERIOD_MICROS, Capabilities, File, FileValues, OomKills, PerResource, Resource, Resources,
+    ADOPT_ANNOTATION, CPU_PERIOD_MICROS, Capabilities, ContainerSpec, File, FileValues, OomKills,
+    PerResource, PodDefinition, PodKey, PodSpec, QOS_ANNOTATION, Resource, Resources, Sizing,
 };
 
 /// What the node needs to know of a kind of owner. Each kind is defined in `host::workload`.
@@ -71,12 +72,33 @@ impl Owner {
         format!("{}:{}", self.kind.prefix, self.name)
     }
 
+    /// The name without a unit's type or a cgroup's parents.
+    pub fn short_name(&self) -> &str {
+        let name = self.name.rsplit('/').next().unwrap_or_default();
+        [".service", ".slice", ".scope"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name)
+    }
+
     /// Says why the owner would refuse the change, on a machine with `capacity` millicores.
     pub fn unsupported_change(&self, from: &Resources, to: &Resources, capacity: u64) -> Option<String> {
         Resource::ALL
             .into_iter()
             .filter(|&resource| from.limit(resource) != to.limit(resource))
             .find_map(|resource| (self.kind.unsupported_limit)(resource, to.limit(resource), capacity))
+    }
+}
+
+impl PodDefinition {
+    /// A flexible pod that adopts the workload. It keeps each limit that `resources` leaves out.
+    pub fn adopting(key: PodKey, owner: &Owner, resources: Resources) -> Self {
+        let annotations = [(QOS_ANNOTATION, "flexible".to_owned()), (ADOPT_ANNOTATION, owner.reference())];
+        let containers = vec![ContainerSpec { name: key.container_name(), ..ContainerSpec::default() }];
+        Self {
+            key,
+            labels: BTreeMap::new(),
+            annotations: annotations.map(|(key, value)| (key.to_owned(), value)).into(),
+            spec: PodSpec { containers, ..PodSpec::default() },
+            sizing: Sizing { pod: Resources::default(), containers: vec![resources] },
+        }
     }
 }
 

@@ -28,6 +28,25 @@ impl PodKey {
         Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
     }
 
+    /// Makes a pod's name of any text, such as a unit's name. A number is added to a name that `is_taken`.
+    pub fn derived_from(namespace: &str, text: &str, is_taken: impl Fn(&Self) -> bool) -> Self {
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        let name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+        let name = if name.is_empty() { "pod" } else { name[..name.len().min(200)].trim_end_matches('-') };
+        let mut key = Self { namespace: namespace.to_owned(), name: name.to_owned() };
+        let mut number = 1;
+        while is_taken(&key) {
+            number += 1;
+            key.name = format!("{name}-{number}");
+        }
+        key
+    }
+
+    /// Derives a valid container name from the pod's name, which may be longer and may contain dots.
+    pub fn container_name(&self) -> String {
+        self.name.replace('.', "-").chars().take(63).collect::<String>().trim_end_matches('-').to_owned()
+    }
+
     /// Returns `namespace/name`.
     pub fn path(&self) -> String {
         format!("{}/{}", self.namespace, self.name)

@@ -41,6 +41,19 @@ pub fn parse_duration(text: &str) -> Result<Duration, Invalid> {
     }
 }
 
+/// Is like [`parse_duration`], and also takes days and weeks, as in `7d`. A day has 24 hours.
+pub fn parse_long_duration(text: &str) -> Result<Duration, Invalid> {
+    let span = text
+        .parse::<jiff::Span>()
+        .and_then(|span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()));
+    match span.ok().and_then(|span| Duration::try_from(span).ok()).or_else(|| parse_duration(text).ok()) {
+        Some(duration) => Ok(duration),
+        None => reject!(
+            "{text:?} is not a duration: write a number and a unit up to weeks, such as 30m, 12h or 7d"
+        ),
+    }
+}
+
 /// Formats a duration, to the millisecond, in the form that [`parse_duration`] reads.
 pub fn duration_text(duration: Duration) -> String {
     let seconds = duration.as_secs();

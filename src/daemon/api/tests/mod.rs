@@ -54,8 +54,13 @@ impl Server {
         let (socket, served) = (Socket::bind(&dir.path().join("socket"), "").unwrap(), handle.clone());
         let ((over_tcp, remote), (access, roles)) = (mpsc::channel(1), watch::channel(Access::default()));
         tokio::spawn(async move {
-            let service =
-                Service { daemon: served, host, node_name: "node".into(), reloads: mpsc::channel(1).0 };
+            let service = Service {
+                daemon: served,
+                host,
+                node_name: "node".into(),
+                history: None,
+                reloads: mpsc::channel(1).0,
+            };
             serve(&socket, ReceiverStream::new(remote), service, (LIMITS, roles), std::future::pending())
                 .await
         });

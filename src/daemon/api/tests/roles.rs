@@ -10,7 +10,8 @@ use crate::daemon::api::DESCRIPTORS;
 use crate::model::AccessRole;
 use crate::transport::{DialAddress, Dialer, TlsFlags, TlsListener};
 
-const READS: [&str; 9] = [
+const READS: [&str; 11] = [
+    "GetHistory",
     "GetNode",
     "GetPod",
     "ListEvents",
@@ -19,6 +20,7 @@ const READS: [&str; 9] = [
     "ListPods",
     "ListPriorityClasses",
     "ListResourceQuotas",
+    "ListWorkloads",
     "WatchPods",
 ];
 
@@ -80,13 +82,11 @@ async fn is_authorized(channel: &Channel, path: &str) -> bool {
 async fn every_call_is_refused_to_every_role_that_may_not_make_it() {
     let server = Server::start().await;
     let files = prost_types::FileDescriptorSet::decode(DESCRIPTORS).unwrap().file;
-    let mut calls: Vec<&str> = files
-        .iter()
-        .flat_map(|file| &file.service)
-        .flat_map(|service| &service.method)
-        .map(|call| call.name())
+    let services = files.iter().flat_map(|file| &file.service);
+    let service_of: std::collections::BTreeMap<&str, &str> = services
+        .flat_map(|service| service.method.iter().map(|call| (call.name(), service.name())))
         .collect();
-    calls.sort_unstable();
+    let calls: Vec<&str> = service_of.keys().copied().collect();
     let mut resizes =
         [&READS[..], &["CancelResize", "ParkPod", "RecommendPod", "ResizePod", "WakePod"]].concat();
     resizes.sort_unstable();
@@ -96,7 +96,7 @@ async fn every_call_is_refused_to_every_role_that_may_not_make_it() {
         let mut through = Vec::new();
         for &call in &calls {
             through.extend(
-                is_authorized(channel, &format!("/resizelet.v1.ResizeletService/{call}"))
+                is_authorized(channel, &format!("/resizelet.v1.{}/{call}", service_of[call]))
                     .await
                     .then_some(call),
             );

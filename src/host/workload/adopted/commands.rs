@@ -27,7 +27,7 @@ impl Owners {
         if holds_container(&adoption.path)? {
             return Err(format!(
                 "{owner} holds a container, in which resizelet cannot run a command. Use a tcpSocket or httpGet \
-                 probe, or adopt the container through a Docker socket"
+                 probe, or adopt the container with --docker or --podman"
             ));
         }
         Ok(ProbePlace::Host)

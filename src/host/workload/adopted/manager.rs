@@ -1,13 +1,14 @@
 //! What a kind of adopted workload provides.
 
 use std::path::{Path, PathBuf};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::host::cgroup::{self, Cgroup, Dir, Mount};
 use crate::model::{
     Annotations, CPU_PERIOD_MICROS, Capabilities, ContainerSpec, File, FileValues, Invalid, Owner, OwnerExit,
-    OwnerKind, OwnerSettings, Value,
+    OwnerKind, OwnerSettings, RunningWorkload, Value,
 };
 
 /// How long an owner has to answer an ordinary request.
@@ -53,7 +54,19 @@ pub struct OwnerContext {
     pub root: PathBuf,
     pub state_dir: PathBuf,
     pub docker_socket: Option<PathBuf>,
+    pub podman_socket: Option<PathBuf>,
 }
+
+/// Whether an owner is asked again for the names that it has given before. Only a rename changes those.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Names {
+    Cached,
+    Fresh,
+}
+
+pub type OnChange = Arc<dyn Fn() + Send + Sync>;
+/// It completes when the owner's stream of events ends or cannot be had.
+pub type Following = Pin<Box<dyn Future<Output = Result<(), String>> + Send>>;
 
 /// A client of the program that runs a kind of workload, such as systemd or Docker.
 pub trait Manager: Send + Sync {
@@ -66,6 +79,14 @@ pub trait Manager: Send + Sync {
     /// Returns once the workload has stopped. It is no error if it had stopped already.
     fn stop(&self, name: &str, grace: Duration) -> Result<(), String>;
 
+    /// Picks out its workloads from the cgroups that exist now.
+    fn running(&self, _cgroups: &[PathBuf], _names: Names) -> Result<Vec<RunningWorkload>, String> {
+        Ok(Vec::new())
+    }
+    /// Calls `on_change` once it follows the owner's events, and whenever a workload may have come or gone.
+    fn follow(self: Arc<Self>, _on_change: OnChange) -> Following {
+        Box::pin(std::future::pending())
+    }
     /// Turns what a user may type at adoption, such as an id, into the name that `look_up` takes.
     fn resolve_name(&self, name: &str) -> Result<String, String> {
         Ok(name.to_owned())
@@ -177,6 +198,10 @@ impl Original {
 pub fn is_simple_name(name: &str, punctuation: &str) -> bool {
     (1..=255).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+pub fn is_container_id(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Rounds a memory limit down to whole pages, as the kernel does. A number near `i64::MAX` means no limit.

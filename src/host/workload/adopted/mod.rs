@@ -3,6 +3,7 @@
 
 mod cgroups;
 mod commands;
+mod inventory;
 mod manager;
 mod oom;
 mod owners;
@@ -18,9 +19,10 @@ use crate::node::PodFact;
 use cgroups::Running;
 
 pub use commands::ProbePlace;
+pub use inventory::{Inventory, Listing};
 pub use manager::{
-    AdoptedKind, Executor, Manager, OWNER_TIMEOUT, Original, OwnerContext, Record, UNDER_SYSTEMD,
-    is_simple_name, round_to_pages,
+    AdoptedKind, Executor, Following, Manager, Names, OWNER_TIMEOUT, OnChange, Original, OwnerContext,
+    Record, UNDER_SYSTEMD, is_container_id, is_simple_name, round_to_pages,
 };
 pub use owners::Owners;
 

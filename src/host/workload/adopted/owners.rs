@@ -53,6 +53,14 @@ impl Owners {
         Self { context, managers, oom_watch: OomWatch::default() }
     }
 
+    pub(super) fn context(&self) -> &OwnerContext {
+        &self.context
+    }
+
+    pub(super) fn managers(&self) -> &[(&'static OwnerKind, Arc<dyn Manager>)] {
+        &self.managers
+    }
+
     pub(super) fn manager(&self, owner: &Owner) -> Result<&Arc<dyn Manager>, String> {
         match self.managers.iter().find(|(kind, _)| *kind == owner.kind) {
             Some((_, manager)) => Ok(manager),
@@ -74,21 +82,22 @@ impl Owners {
         let manager = self.manager(given).map_err(Invalid)?;
         let record = manager.resolve_name(&given.name).and_then(|name| manager.look_up(&name));
         let Some(record) = record.map_err(NewPodError::OwnerUnreachable)? else {
-            return Err(NewPodError::NotFound(given.clone()));
+            return Err(NewPodError::not_found(given));
         };
         let Some(path) = record.cgroup else {
-            let why = if record.parts.is_empty() {
-                format!("{given} is not running; start it first")
-            } else {
-                format!("{given} runs nothing itself; adopt one of its parts: {}", record.parts.join(", "))
-            };
-            return Err(Invalid(why).into());
+            if record.parts.is_empty() {
+                return Err(NewPodError::NotRunning(given.clone()));
+            }
+            let parts = record.parts.join(", ");
+            return Err(
+                Invalid(format!("{given} runs nothing itself; adopt one of its parts: {parts}")).into()
+            );
         };
 
         let owner = Owner { kind: given.kind, name: record.name };
         let refused = |why: &dyn Display| Invalid(format!("{owner} cannot be adopted: {why}"));
         let Some(Incarnation { dir, id }) = Incarnation::open(&path).map_err(|why| refused(&why))? else {
-            return Err(NewPodError::NotFound(owner));
+            return Err(NewPodError::not_found(&owner));
         };
         self.check_cgroup(&owner, &dir).map_err(|why| refused(&why))?;
         let mut adoption = Adoption {
@@ -122,7 +131,7 @@ impl Owners {
             Err(format!("name it by its own path under {}", mount.point().display()))
         } else if daemon_cgroup.starts_with(path)
             || root.starts_with(path)
-            || name == runtime::systemd::KEEPER_UNIT
+            || runtime::systemd::is_own_unit(&name.to_string_lossy())
         {
             Err("it holds resizelet itself, or its pods".to_owned())
         } else if path.starts_with(root) {

@@ -1,4 +1,4 @@
-//! A blocking HTTP client for an owner's API on a Unix socket.
+//! An HTTP client for an owner's API on a Unix socket.
 
 use std::error::Error as StdError;
 use std::io;
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONTENT_TYPE, HOST};
 use hyper::{HeaderMap, Method, Request, StatusCode};
 use hyper_util::rt::TokioIo;
@@ -26,7 +26,7 @@ pub struct Response {
 pub enum Error {
     /// The connection could not be made, or ended before the answer began.
     Unreachable(Box<dyn StdError + Send + Sync>),
-    TimedOut,
+    TimedOut(Duration),
     /// The answer is not HTTP, or is cut off or too long.
     Http(Box<dyn StdError + Send + Sync>),
 }
@@ -43,7 +43,7 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Sends one request on a new connection. `json` may be empty, and `timeout` covers the whole exchange.
+/// Sends one request on a new connection, and blocks. `json` may be empty, and `timeout` covers the whole exchange.
 pub fn send(
     socket: &Path,
     method: Method,
@@ -51,6 +51,34 @@ pub fn send(
     json: String,
     timeout: Duration,
 ) -> Result<Response, Error> {
+    let exchange = async {
+        let (head, body) = begin(socket, method, path, json).await?.into_parts();
+        let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(Error::Http)?;
+        Ok(Response { status: head.status, headers: head.headers, body: body.to_bytes() })
+    };
+    timeout::block_on(timeout, exchange)?.ok_or(Error::TimedOut(timeout))?
+}
+
+/// Reads an answer that has no end. It calls `on_data` once the answer has begun, and for each part of it.
+pub async fn follow(socket: &Path, path: &str, on_data: impl Fn()) -> Result<(), Error> {
+    let response = begin(socket, Method::GET, path, String::new()).await?;
+    if !response.status().is_success() {
+        return Err(Error::Http(response.status().to_string().into()));
+    }
+    let mut body = response.into_body();
+    on_data();
+    while body.frame().await.transpose()?.is_some() {
+        on_data();
+    }
+    Ok(())
+}
+
+async fn begin(
+    socket: &Path,
+    method: Method,
+    path: &str,
+    json: String,
+) -> Result<hyper::Response<Incoming>, Error> {
     let request = Request::builder()
         .method(method)
         .uri(path)
@@ -58,14 +86,8 @@ pub fn send(
         .header(CONTENT_TYPE, "application/json")
         .body(json)
         .map_err(|error| Error::Http(error.into()))?;
-    timeout::block_on(timeout, exchange(socket, request))?.ok_or(Error::TimedOut)?
-}
-
-async fn exchange(socket: &Path, request: Request<String>) -> Result<Response, Error> {
     let stream = UnixStream::connect(socket).await?;
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = Limited::new(body, MAX_RESPONSE_BYTES).collect().await.map_err(Error::Http)?;
-    Ok(Response { status: head.status, headers: head.headers, body: body.to_bytes() })
+    Ok(sender.send_request(request).await?)
 }

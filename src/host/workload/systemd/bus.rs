@@ -5,18 +5,21 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use async_io::Timer;
-use futures_lite::FutureExt;
+use futures_lite::{FutureExt, StreamExt};
 use nix::unistd::geteuid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use zbus::Connection;
 use zbus::zvariant::{DynamicType, OwnedObjectPath, OwnedValue, Type};
+use zbus::{Connection, MatchRule, MessageStream};
 
-use crate::host::workload::adopted::OWNER_TIMEOUT;
+use crate::host::workload::adopted::{OWNER_TIMEOUT, OnChange};
 
 const JOB_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// A unit may have no timeout of its own. Its job goes on after this, and the next attempt waits for it again.
 const JOB_TIMEOUT: Duration = Duration::from_mins(5);
+const SYSTEMD: &str = "org.freedesktop.systemd1";
+const MANAGER_PATH: &str = "/org/freedesktop/systemd1";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
 const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
 
 /// It connects at the first call, and again after a failure.
@@ -93,7 +96,7 @@ impl Bus {
         method: &str,
         body: &(impl Serialize + DynamicType),
     ) -> Result<R, String> {
-        self.call("/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager", method, body)
+        self.call(MANAGER_PATH, MANAGER, method, body)
     }
 
     fn call<R: DeserializeOwned + Type>(
@@ -108,12 +111,10 @@ impl Bus {
         let call = async {
             let connection = match known {
                 Some(connection) => connection,
-                None if geteuid().is_root() => Connection::system().await?,
-                None => Connection::session().await?,
+                None => connect().await?,
             };
             *cached() = Some(connection.clone());
-            let reply =
-                connection.call_method(Some("org.freedesktop.systemd1"), path, Some(interface), method, body);
+            let reply = connection.call_method(Some(SYSTEMD), path, Some(interface), method, body);
             reply.await?.body().deserialize()
         };
         let timeout = async {
@@ -126,8 +127,31 @@ impl Bus {
             }
             other => {
                 *cached() = None;
-                format!("cannot reach systemd over D-Bus: {other}")
+                unreachable(other)
             }
         })
     }
+}
+
+/// Every start and stop that is asked of systemd is a job, and systemd reports the end of each.
+pub async fn follow_jobs(on_change: OnChange) -> zbus::Result<()> {
+    let connection = connect().await?;
+    let rule =
+        MatchRule::builder().msg_type(zbus::message::Type::Signal).sender(SYSTEMD)?.interface(MANAGER)?;
+    let mut jobs =
+        MessageStream::for_match_rule(rule.member("JobRemoved")?.build(), &connection, None).await?;
+    connection.call_method(Some(SYSTEMD), MANAGER_PATH, Some(MANAGER), "Subscribe", &()).await?;
+    on_change();
+    while jobs.next().await.transpose()?.is_some() {
+        on_change();
+    }
+    Ok(())
+}
+
+async fn connect() -> zbus::Result<Connection> {
+    if geteuid().is_root() { Connection::system().await } else { Connection::session().await }
+}
+
+pub fn unreachable(cause: zbus::Error) -> String {
+    format!("cannot reach systemd over D-Bus: {cause}")
 }

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Container, Docker};
+use super::{Container, EngineClient};
 use crate::host::workload::adopted::{Executor, OWNER_TIMEOUT};
 use crate::model::{ContainerSpec, duration_text};
 
@@ -31,7 +31,7 @@ struct ExecState {
     pid: i32,
 }
 
-impl Executor for Docker {
+impl Executor for EngineClient {
     fn exec(
         &self,
         name: &str,
@@ -73,7 +73,7 @@ impl Executor for Docker {
                             format!("it did not end within {}, and was killed", duration_text(timeout))
                         }
                         Err(why) => why,
-                        Ok(_) => format!("the Docker container {name} has gone"),
+                        Ok(_) => format!("the {} {name} has gone", self.kind.owner.noun),
                     });
                 }
             }
@@ -81,7 +81,7 @@ impl Executor for Docker {
     }
 }
 
-impl Docker {
+impl EngineClient {
     fn exec_request<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -90,8 +90,7 @@ impl Docker {
     ) -> Result<T, String> {
         let response =
             self.api.request(method, path, json, OWNER_TIMEOUT)?.ok_or("the container has gone")?;
-        serde_json::from_slice(&response.body)
-            .map_err(|why| format!("cannot make sense of Docker's answer: {why}"))
+        self.api.parse(&response)
     }
 
     /// Docker has no call that ends an exec, and commands that hang would pile up in the container.

@@ -1,4 +1,4 @@
-//! The Docker client against a scripted server on a Unix socket.
+//! The client against a scripted server on a Unix socket.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -11,7 +11,7 @@ const DB: &str =
     r#"{"Id":"0a1b","Name":"/db","State":{"Pid":0},"HostConfig":{"Memory":1048576,"AutoRemove":true}}"#;
 
 struct Mock {
-    docker: Docker,
+    docker: EngineClient,
     requests: mpsc::Receiver<String>,
     /// Each connection stays open until the mock is dropped, as with HTTP keep-alive.
     connections: mpsc::Receiver<UnixStream>,
@@ -45,9 +45,15 @@ impl Mock {
     }
 }
 
-fn docker_on(socket: &Path) -> Docker {
-    let api = Api { socket: Ok(socket.to_owned()), activation: None };
-    Docker::new(api, Arc::new(Mount::at(socket.parent().unwrap())), socket)
+impl Endpoint for PathBuf {
+    fn socket(&self) -> Result<PathBuf, String> {
+        Ok(self.clone())
+    }
+}
+
+fn docker_on(socket: &Path) -> EngineClient {
+    let mount = Arc::new(Mount::at(socket.parent().unwrap()));
+    EngineClient::new(&crate::host::workload::docker::ENGINE, socket.to_owned(), mount, socket)
 }
 
 /// Returns the request line, followed by the body if there is one.
@@ -186,4 +192,50 @@ fn a_stop_keeps_to_the_containers_own_timeout() {
         mock.docker.stop("db", Duration::from_secs(grace)).unwrap();
         assert_eq!(mock.requests()[1], format!("POST /containers/0a1b/stop{query}"), "{own}");
     }
+}
+
+#[test]
+fn an_update_that_podman_does_not_know_is_an_error() {
+    let found = response("200 OK\r\nLibpod-Api-Version: 4.3.1", DB);
+    let mock = Mock::answering(&[&found, &response("404 Not Found", "")]);
+    let result = mock.docker.set_limits("db", &[(File::CpuMax, Value::Number(50_000))], &Original::default());
+    assert_eq!(result.unwrap_err(), "db has gone, or Podman is older than 5.1 and cannot change it");
+}
+
+#[test]
+fn the_engine_is_asked_for_names_only_when_a_cgroup_has_a_new_id() {
+    let [web, nested, db] = ["a", "b", "c"].map(|digit| digit.repeat(64));
+    let labels =
+        serde_json::json!({"com.docker.compose.project": "shop", "com.docker.compose.service": "web"});
+    let listed = serde_json::json!([
+        {"Id": web, "Names": ["/proxy/web", "/shop-web-1"], "Labels": labels},
+        {"Id": db, "Names": ["/db"], "Labels": null},
+    ]);
+    let mock = Mock::answering(&[&*response("200 OK", &listed.to_string()); 3]);
+    let look = |cgroups: &[&str], names| {
+        let cgroups: Vec<PathBuf> = cgroups.iter().map(PathBuf::from).collect();
+        let running = mock.docker.running(&cgroups, names).unwrap();
+        let name = |one: &RunningWorkload| match &one.compose {
+            Some(compose) => format!("{} of {}/{}", one.owner.name, compose.project, compose.service),
+            None => one.owner.name.clone(),
+        };
+        (running.iter().map(name).collect::<Vec<_>>().join(", "), mock.requests().len())
+    };
+    assert_eq!(look(&["/a.service", &format!("/libpod-{db}.scope")], Names::Fresh), (String::new(), 0));
+    let (web, nested, db) =
+        (format!("/docker-{web}.scope"), format!("/other/{nested}"), format!("/docker/{db}"));
+    assert_eq!(look(&[&web, &nested], Names::Cached), ("shop-web-1 of shop/web".to_owned(), 1));
+    assert_eq!(look(&[&web, &nested], Names::Cached).1, 0);
+    assert_eq!(look(&[&db], Names::Cached), ("db".to_owned(), 1));
+    assert_eq!(look(&[&db], Names::Fresh).1, 1);
+}
+
+#[tokio::test]
+async fn the_start_of_the_event_stream_and_each_event_are_reported() {
+    let events = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n2\r\n{}\r\n0\r\n\r\n";
+    let Mock { docker, requests, connections: _connections, _dir } = Mock::answering(&[events]);
+    let (sender, changes) = mpsc::channel();
+    Arc::new(docker).follow(Arc::new(move || sender.send(()).unwrap())).await.unwrap();
+    assert_eq!(changes.try_iter().count(), 3);
+    assert!(requests.recv().unwrap().starts_with("GET /events?filters=%7B%22type"));
 }
