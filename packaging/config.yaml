@@ -15,6 +15,9 @@
 # How long a workload waits at a throttle, or at the brake of its memory ceiling.
 #memoryThrottlingDeadline: 30s
 
+# A folder of manifests that is applied at each start and reload. What is removed from it is deleted or released.
+#staticPodPath: /etc/resizelet/manifests
+
 #finishedPodRetention: 24h
 #maxPods: 4096
 
@@ -38,6 +41,8 @@
 #scheduler: unix:///run/resizelet-scheduler/scheduler.sock
 # Where to serve Prometheus metrics, over plain HTTP.
 #metricsListen: 127.0.0.1:9744
+# Whether those include the size and the usage of each container.
+#podMetrics: false
 # Where to serve the API on TCP. This needs the three TLS files, as does a scheduler on https.
 #listen: 0.0.0.0:7444
 #tlsCertFile: /etc/resizelet/node.crt

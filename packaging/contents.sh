@@ -12,8 +12,8 @@ umask 022
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 summary=$(sed -n 's/^description = "\(.*\)"/\1/p' Cargo.toml)
 description='resizelet sets cgroup v2 limits for processes that it starts, and for systemd
-units and Docker containers that it adopts. It tries a lower memory limit out
-before it writes it.'
+units and Docker or Podman containers that it adopts. It recommends their sizes,
+grows memory before the kernel would kill, and tests a lower limit first.'
 executables=("$programs"/{resizelet,resizectl,resizelet-scheduler,resizelet-autoscaler})
 
 # The programs may be for another machine, so these come from their files.

@@ -59,6 +59,15 @@ fn invalid_input_is_refused_before_the_daemon_is_called() {
             "file.yaml: line 9: spec.containers[0].comand: unknown field; did you mean command?",
         ),
         ("apply -f .", &format!("{POD}---\n{POD}"), "defined twice"),
+        ("apply -f file.yaml --prune -l a=b", POD, "has the labels that -l names"),
+        ("adopt users --unit user-[.slice", "", "not a valid pattern"),
+        ("adopt db --unit db --exclude x", "", "goes with a pattern"),
+        ("recommend --history file.yaml", "time,name,cpu_millicores\n", "memory_bytes"),
+        (
+            "recommend --history file.yaml",
+            "time,name,cpu_millicores,memory_bytes\n1,a,2,3\n4,a,x,6\n",
+            "line 3",
+        ),
     ] {
         let (code, stderr) = run(RESIZECTL, arguments, file);
         assert_eq!((code, stderr.lines().count()), (Some(2), 1), "{arguments}: {stderr}");
@@ -92,4 +101,30 @@ fn only_a_command_that_takes_values_says_that_they_go_with_flags() {
     assert_eq!(error("release a b"), "error: name one pod, not \"a b\"\n");
     assert_eq!(error("park a b"), "error: name one pod, not \"a b\"\n");
     assert!(error("resize web 2").contains("values go with flags"));
+}
+
+#[test]
+fn a_history_from_a_spreadsheet_gives_the_same_sizes_as_a_clean_one_without_a_daemon() {
+    let recommend = |text: String| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let mut command = Command::new(RESIZECTL);
+        command
+            .args(["recommend", "-o", "json", "--history"])
+            .arg(file.path())
+            .env("RESIZELET_SOCKET", "nobody.sock");
+        serde_json::from_slice::<serde_json::Value>(&command.output().unwrap().stdout).unwrap()
+    };
+    let times = || (0..600).map(|row| 1_700_000_100 + row * 300);
+    let clean: String = times().map(|time| format!("{time},db,500,1000000000\n")).collect();
+    let saved: String = times()
+        .rev()
+        .map(|time| format!("\"db\";{};1E+09;500.0\r\n", jiff::Timestamp::from_second(time).unwrap()))
+        .collect();
+    let sizes = recommend(format!("time,name,cpu_millicores,memory_bytes\n{clean}"));
+    assert_eq!(
+        sizes["items"][0]["recommended"]["requests"],
+        serde_json::json!({"cpu": "550m", "memory": "992Mi"})
+    );
+    assert_eq!(recommend(format!("\u{feff}Name;Time;memory_bytes;cpu_millicores\r\n{saved}\r\n")), sizes);
 }

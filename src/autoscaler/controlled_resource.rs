@@ -2,7 +2,7 @@
 
 use super::inputs::Inputs;
 use super::pod_snapshot::Ceiling;
-use crate::model::{ContainerPolicy, Resource, UpdateMode};
+use crate::model::{ContainerPolicy, Resource, Resources, UpdateMode};
 use crate::sizing::recommendation::{ResourceHistory, Size, round_up};
 
 /// The CPU or the memory of one container, where the policy lets the autoscaler change it.
@@ -12,6 +12,8 @@ pub struct ControlledResource<'a> {
     pub resource: Resource,
     pub container_policy: ContainerPolicy,
     pub history: &'a ResourceHistory,
+    /// The container's size by its usage over days, if that is known and the policy uses it.
+    pub long_term: Option<&'a Resources>,
     pub inputs: Inputs<'a>,
 }
 
@@ -22,7 +24,9 @@ pub struct SizeChange {
 
 impl ControlledResource<'_> {
     pub fn recommended_size(&self) -> Size {
-        self.size_for(self.clamp(round_up(self.history.target(), self.resource)))
+        self.size_for(
+            self.clamp(round_up(self.history.target(), self.resource).max(self.long_term_request())),
+        )
     }
 
     /// Returns `None` if no change is due.
@@ -43,6 +47,8 @@ impl ControlledResource<'_> {
             format!("the {resource} of container {name} is out of bounds")
         } else if !is_increase {
             format!("container {name} has used less {resource} for a while")
+        } else if self.history.shortage.is_none() && recommended == Some(self.long_term_request()) {
+            format!("container {name} has needed more {resource} in the last days")
         } else if let Some(shortage) = self.history.shortage {
             format!("container {name} {}", shortage.description())
         } else {
@@ -112,8 +118,25 @@ impl ControlledResource<'_> {
     /// A second memory decrease is not recommended until the first has been applied.
     fn recommended_request(&self, desired: u64) -> Option<u64> {
         let half_life = self.inputs.policy.half_life[self.resource];
-        let request = round_up(self.history.next_request(desired, half_life)?, self.resource);
+        let recent =
+            self.history.next_request(desired, half_life).map(|request| round_up(request, self.resource));
+        let request = match (recent, self.long_term_request()) {
+            (Some(recent), floor) if recent >= floor => recent,
+            (Some(recent), floor) if recent > desired => floor,
+            // The long-term size moves a little with each bucket, which is no reason for a resize.
+            (_, floor) if floor.abs_diff(desired) <= desired / 8 => return None,
+            (None, floor) if floor < desired => return None,
+            (_, floor) => floor,
+        };
         (request > desired || !self.is_memory_decrease_pending()).then_some(request)
+    }
+
+    /// A memory limit that follows the request must hold the peaks too. A CPU limit is raised within a second instead.
+    fn long_term_request(&self) -> u64 {
+        let Some(size) = self.long_term else { return 0 };
+        let limit = size.limit(self.resource).filter(|_| self.scales_memory_limit());
+        let for_limit = limit.map_or(0, |limit| self.history.baseline.request_for(limit));
+        round_up(size.request(self.resource).max(for_limit) as f64, self.resource)
     }
 
     fn size_for(&self, request: u64) -> Size {

@@ -11,6 +11,7 @@ use tonic::Status;
 
 use super::client::{self, Client, is_transient, with_timeout};
 use super::inputs::Inputs;
+use super::long_term::{self, HostClient, LongTermSizes};
 use super::node_snapshot::NodeSnapshot;
 use super::pod_scaler::{Decision, PodScaler};
 use super::pod_snapshot::{PodSnapshot, PodState};
@@ -35,6 +36,7 @@ pub enum Event {
     Watch(WatchEvent),
     NodeRead(Result<NodeSnapshot, Status>),
     PodSampled { uid: Uid, time: Timestamp, result: Result<Box<PodSnapshot>, Status> },
+    LongTermSizesRead { uid: Uid, result: Result<LongTermSizes, Status> },
     PodUpdated { uid: Uid, generation: u64, result: Result<(), Status> },
     StatusPublished { uid: Uid, result: Result<(), Status> },
     SignalRead { policy_path: String, result: Result<f64, String> },
@@ -48,6 +50,7 @@ impl From<WatchEvent> for Event {
 
 pub struct Controller {
     client: Client,
+    host_client: HostClient,
     events: mpsc::Sender<Event>,
     /// The policies are sorted by path, because the first one that covers a pod applies.
     policies: Vec<ScalingPolicy>,
@@ -73,6 +76,15 @@ struct WatchedPod {
     /// until the pod has a new generation.
     updating_generation: Option<u64>,
     refusal: Option<Refusal>,
+    long_term: LongTermRead,
+}
+
+/// A pod is not sampled before its first read, so that nothing is lowered that the history would keep.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum LongTermRead {
+    NotYet,
+    FirstUnderWay,
+    DueAt(Instant),
 }
 
 struct Refusal {
@@ -88,6 +100,7 @@ impl WatchedPod {
             is_publishing_blocked: false,
             updating_generation: None,
             refusal: None,
+            long_term: LongTermRead::NotYet,
         }
     }
 
@@ -98,11 +111,16 @@ impl WatchedPod {
 
 impl Controller {
     /// Starts the watch. The caller must pass each event from the returned channel to [`Self::handle_event`].
-    pub fn start(client: Client, histories: Histories) -> (Self, mpsc::Receiver<Event>) {
+    pub fn start(
+        client: Client,
+        host_client: HostClient,
+        histories: Histories,
+    ) -> (Self, mpsc::Receiver<Event>) {
         let (events, receiver) = mpsc::channel(MAX_QUEUED_EVENTS);
         tokio::spawn(watch_pods(client.clone(), events.clone()));
         let controller = Self {
             client,
+            host_client,
             events,
             policies: Vec::new(),
             signals: HashMap::new(),
@@ -153,12 +171,28 @@ impl Controller {
         }
     }
 
+    fn read_long_term_sizes_if_due(&mut self, uid: Uid) {
+        let Some(watched) = self.pods.get_mut(&uid) else { return };
+        let uses_history = policy_for(&self.policies, &watched.pod).is_some_and(|policy| policy.uses_history);
+        watched.long_term = match watched.long_term {
+            _ if !uses_history || watched.pod.state != PodState::Active => return,
+            LongTermRead::NotYet => LongTermRead::FirstUnderWay,
+            LongTermRead::DueAt(at) if at <= Instant::now() => {
+                LongTermRead::DueAt(Instant::now() + long_term::REFRESH_INTERVAL)
+            }
+            LongTermRead::FirstUnderWay | LongTermRead::DueAt(_) => return,
+        };
+        let call = with_timeout(long_term::read(self.host_client.clone(), watched.pod.clone()));
+        self.spawn(async move { Event::LongTermSizesRead { uid, result: call.await } });
+    }
+
     fn tick_pod(&mut self, uid: Uid) {
+        self.read_long_term_sizes_if_due(uid);
         let Some(watched) = self.pods.get_mut(&uid) else { return };
         let pod = &watched.pod;
         let has_policy = policy_for(&self.policies, pod).is_some();
         if has_policy && pod.state == PodState::Active {
-            if watched.is_being_sampled {
+            if watched.is_being_sampled || watched.long_term == LongTermRead::FirstUnderWay {
                 return;
             }
             watched.is_being_sampled = true;
@@ -190,6 +224,14 @@ impl Controller {
                 match result {
                     Ok(pod) => self.reconcile(&pod, time),
                     Err(status) => log_failure("read a pod", &status),
+                }
+            }
+            Event::LongTermSizesRead { uid, result } => {
+                let Some(watched) = self.pods.get_mut(&uid) else { return };
+                watched.long_term = LongTermRead::DueAt(Instant::now() + long_term::REFRESH_INTERVAL);
+                match result {
+                    Ok(sizes) => self.scalers.entry(uid).or_default().set_long_term_sizes(sizes),
+                    Err(status) => log_failure("read a pod's history", &status),
                 }
             }
             Event::PodUpdated { uid, generation, result } => {

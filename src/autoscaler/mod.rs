@@ -5,13 +5,14 @@
 //! adds it to the usage history, and the `updater` chooses an action. The rules for the history are in
 //! [`crate::sizing::recommendation`].
 //!
-//! Only `program`, `controller`, `client`, `pod_watch`, `signal` and `state_file` do I/O or read the clock.
+//! Only `program`, `controller`, `client`, `long_term`, `pod_watch`, `signal` and `state_file` do I/O or read the clock.
 
 mod ceiling;
 mod client;
 mod controlled_resource;
 mod controller;
 mod inputs;
+mod long_term;
 mod node_snapshot;
 mod pod_scaler;
 mod pod_snapshot;

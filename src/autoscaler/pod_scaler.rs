@@ -1,6 +1,7 @@
 //! Runs the recommender and the updater for one pod, and words the result for the pod's status.
 
 use super::inputs::Inputs;
+use super::long_term::LongTermSizes;
 use super::pod_snapshot::{PodSnapshot, PodState};
 use super::recommender::Recommender;
 use super::signal_state::SignalState;
@@ -37,6 +38,10 @@ impl PodScaler {
 
     pub fn history(&self) -> &PodHistory {
         self.recommender.history()
+    }
+
+    pub fn set_long_term_sizes(&mut self, sizes: LongTermSizes) {
+        self.recommender.long_term = sizes;
     }
 
     pub fn decide(&mut self, inputs: Inputs<'_>) -> Decision {

@@ -20,6 +20,8 @@ pub struct PodSnapshot {
     pub key: PodKey,
     pub labels: BTreeMap<String, String>,
     pub spec: PodSpec,
+    /// The name under which its usage is recorded, if it is adopted.
+    pub adopted_target: Option<String>,
     pub is_flexible: bool,
     pub is_restartable: bool,
     /// During a startup boost the autoscaler leaves the CPU alone, and the sizings here exclude the boost.
@@ -124,6 +126,7 @@ impl PodSnapshot {
             key,
             labels,
             spec,
+            adopted_target: status.adoption.as_ref().map(|adoption| adoption.owner.clone()),
             is_flexible: annotations.flexible,
             ceiling,
             is_restartable: status.restartable,
@@ -179,6 +182,9 @@ fn pod_state(metadata: &v1::PodMetadata, status: &v1::PodStatus, was_changed_by_
         || status.adoption.as_ref().is_some_and(|adoption| adoption.restoring);
     if is_ending {
         return PodState::Ended;
+    }
+    if status.adoption.as_ref().is_some_and(|adoption| adoption.awaited) {
+        return PodState::Exempt("waits for its workload to start");
     }
     match status.parking {
         Some(parking) if parking.waking => PodState::Exempt("waits for room to wake"),

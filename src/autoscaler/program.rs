@@ -16,6 +16,7 @@ use tonic::transport::Endpoint;
 
 use super::client::Client;
 use super::controller::{Controller, SAMPLE_INTERVAL};
+use super::long_term::HostClient;
 use super::state_file::StateFile;
 use crate::formats::manifest;
 use crate::host::paths;
@@ -74,7 +75,8 @@ async fn serve(arguments: Arguments, policies: Vec<ScalingPolicy>) -> Result<(),
     tracing::info!(policies = policies.len(), socket = %socket.display(), "ready");
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
-    let (mut controller, mut events) = Controller::start(Client::new(channel), saved.clone());
+    let (mut controller, mut events) =
+        Controller::start(Client::new(channel.clone()), HostClient::new(channel), saved.clone());
     controller.set_policies(policies);
     let mut sample_timer = interval(SAMPLE_INTERVAL);
     sample_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);

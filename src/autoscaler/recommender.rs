@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::controlled_resource::ControlledResource;
 use super::inputs::Inputs;
+use super::long_term::LongTermSizes;
 use crate::model::{PerResource, Resource, Resources, Role};
 use crate::sizing::recommendation::{Demand, PodHistory, ResourceHistory, Size, UsageWindow};
 
@@ -13,11 +14,12 @@ pub struct Recommender {
     history: PodHistory,
     /// The key is the container's index.
     usage_windows: BTreeMap<usize, UsageWindow>,
+    pub long_term: LongTermSizes,
 }
 
 impl Recommender {
     pub fn new(history: PodHistory) -> Self {
-        Self { history, usage_windows: BTreeMap::new() }
+        Self { history, ..Self::default() }
     }
 
     pub fn history(&self) -> &PodHistory {
@@ -98,6 +100,7 @@ impl Recommender {
                         resource,
                         container_policy,
                         history: &histories[resource],
+                        long_term: self.long_term.get(&container.name).filter(|_| inputs.policy.uses_history),
                         inputs,
                     });
                 }

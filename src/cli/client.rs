@@ -150,3 +150,12 @@ pub async fn get_node(client: &mut Client, names: &[String]) -> Result<v1::Node,
         None => Ok(node),
     }
 }
+
+/// An empty namespace means all.
+pub async fn list_rules(host: &mut HostClient, namespace: &str) -> Result<Vec<v1::AdoptionRule>, Failure> {
+    Ok(host
+        .list_adoption_rules(v1::ListAdoptionRulesRequest { namespace: namespace.to_owned() })
+        .await?
+        .into_inner()
+        .rules)
+}

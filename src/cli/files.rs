@@ -1,15 +1,15 @@
 //! Reads what `-f` names: files, folders and standard input.
 
-use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Context;
-use crate::formats::manifest::{self, Manifest, Object};
-use crate::host::workload;
-use crate::model::{Catalog, Invalid, PodDefinition, reject};
+use crate::config::Manifests;
+use crate::formats::manifest::{self, Manifest};
+use crate::model::{Invalid, reject};
 
-/// Reads and validates every document, so that an error in one is found before any is applied.
+/// Reads and validates every document, so that an error in one is found before any is applied. They come in the
+/// order in which they are applied.
 pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Invalid> {
     if paths.is_empty() {
         reject!("name a manifest with -f");
@@ -18,49 +18,14 @@ pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Inval
     for path in paths {
         let files = if is_stdin(path) { vec![path.clone()] } else { manifest::files_in(path)? };
         for file in files {
-            manifests.add_file(&file, context.namespace.as_deref()).map_err(|why| {
-                if is_stdin(&file) { why.within("standard input") } else { why.within(file.display()) }
-            })?;
+            contents(&file)
+                .and_then(|bytes| manifests.add_file(&bytes, context.namespace.as_deref()))
+                .map_err(|why| {
+                    if is_stdin(&file) { why.within("standard input") } else { why.within(file.display()) }
+                })?;
         }
     }
-    Ok(manifests.all)
-}
-
-/// The manifests that have been read so far. Each new one is checked against them.
-#[derive(Default)]
-struct Manifests {
-    all: Vec<Manifest>,
-    namespaces_and_titles: BTreeSet<(Option<String>, String)>,
-    catalog: Catalog,
-}
-
-impl Manifests {
-    fn add_file(&mut self, file: &Path, namespace: Option<&str>) -> Result<(), Invalid> {
-        for manifest in manifest::read(&contents(file)?, namespace)? {
-            self.add(manifest)?;
-        }
-        Ok(())
-    }
-
-    fn add(&mut self, mut manifest: Manifest) -> Result<(), Invalid> {
-        if let Object::Pod(pod) = &mut manifest.object {
-            **pod = workload::validated(PodDefinition::clone(pod))?;
-        }
-        let title = manifest.object.title();
-        let namespace = manifest.object.namespace().map(str::to_owned);
-        if !self.namespaces_and_titles.insert((namespace, title.clone())) {
-            reject!("{title} is defined twice");
-        }
-        let is_node = |manifest: &Manifest| matches!(manifest.object, Object::Node(..));
-        if is_node(&manifest) && self.all.iter().any(is_node) {
-            reject!("{title} is a second Node, and each would apply to this one");
-        }
-        if let Object::PriorityClass(class) = &manifest.object {
-            self.catalog.put_priority_class(class.clone())?;
-        }
-        self.all.push(manifest);
-        Ok(())
-    }
+    Ok(manifests.into_sorted())
 }
 
 fn is_stdin(file: &Path) -> bool {

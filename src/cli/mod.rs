@@ -6,6 +6,7 @@ mod failure;
 mod files;
 mod jsonpath;
 mod liveness;
+mod objects;
 mod pod_view;
 mod render;
 mod resources;
@@ -23,8 +24,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::model::parse_duration;
 use crate::transport::{TlsFlags, parse_host_and_port};
 use commands::{
-    adopt, apply, attach, delete, describe, discover, doctor, exec, get, history, logs, park, patch,
-    recommend, resize, run, top, wait,
+    adopt, apply, attach, delete, describe, diff, discover, doctor, exec, export, get, history, logs, park,
+    patch, recommend, resize, run, top, wait,
 };
 use failure::{Exit, Failure};
 use render::output;
@@ -81,9 +82,9 @@ enum Command {
     Recommend(recommend::Arguments),
     /// Start a command as a pod that can be resized freely
     Run(run::Arguments),
-    /// Manage the limits of a systemd unit, a Docker or Podman container, or a cgroup
+    /// Manage the limits of a systemd unit, a Docker or Podman container or a cgroup, or of all that match a pattern
     Adopt(adopt::Arguments),
-    /// Stop managing an adopted pod, and leave it running
+    /// Stop managing an adopted pod or the pods of a rule, and leave the workloads running
     Release(adopt::ReleaseArguments),
     /// Change the CPU or memory of a running pod
     Resize(resize::Arguments),
@@ -99,7 +100,11 @@ enum Command {
     Apply(apply::Arguments),
     /// Create objects that do not exist yet from manifests, or create a namespace
     Create(apply::CreateArguments),
-    /// List pods, the node, events, namespaces, priority classes, limit ranges or quotas
+    /// Show what apply would change
+    Diff(diff::Arguments),
+    /// Print manifests that make the pods, rules and other objects again
+    Export(export::Arguments),
+    /// List pods, rules, the node, events, namespaces, priority classes, limit ranges or quotas
     Get(get::Arguments),
     /// Show a pod or the node in detail
     Describe(describe::Arguments),
@@ -180,6 +185,8 @@ impl Command {
             Self::Wake(arguments) => park::wake(context, arguments).await,
             Self::Apply(arguments) => apply::apply(context, arguments).await,
             Self::Create(arguments) => apply::create(context, arguments).await,
+            Self::Diff(arguments) => diff::run(context, arguments).await,
+            Self::Export(arguments) => export::run(context, arguments).await,
             Self::Wait(arguments) => wait::run(context, arguments).await,
             Self::Logs(arguments) => logs::run(context, arguments).await,
             Self::Exec(arguments) => exec::exec(context, arguments).await,

@@ -35,6 +35,10 @@ impl PodView {
         Path::new(&self.status.cgroup_path).parent().filter(|_| self.status.adoption.is_some())
     }
 
+    pub fn is_awaited(&self) -> bool {
+        self.status.adoption.as_ref().is_some_and(|adoption| adoption.awaited)
+    }
+
     /// Whether someone else has changed a limit of an adopted workload.
     pub fn has_drifted(&self) -> bool {
         self.status.adoption.as_ref().is_some_and(|adoption| adoption.drifted)

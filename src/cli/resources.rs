@@ -20,6 +20,9 @@ pub struct ResourceFlags {
     /// Limits, such as cpu=1,memory=none
     #[arg(long, value_name = "LIST")]
     limits: Vec<String>,
+    /// Limits that reserve nothing, such as cpu=1,memory=2Gi; any number of pods with a cap fit on the node
+    #[arg(long, value_name = "LIST", conflicts_with_all = ["cpu", "memory", "requests", "limits"])]
+    cap: Vec<String>,
     /// Raise the memory limit by itself, up to this size, before the kernel would kill; "none" turns that off
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     memory_ceiling: Option<String>,
@@ -27,6 +30,10 @@ pub struct ResourceFlags {
 
 impl ResourceFlags {
     pub fn changes(&self) -> Result<ResourceChanges, Invalid> {
+        if !self.cap.is_empty() {
+            let requests = PerResource::from_fn(|_| Change::Set(0));
+            return Ok(ResourceChanges { requests, limits: self.list_changes("--cap", &self.cap)? });
+        }
         Ok(ResourceChanges {
             requests: self.list_changes("--requests", &self.requests)?,
             limits: self.list_changes("--limits", &self.limits)?,

@@ -7,6 +7,7 @@ use crate::v1;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Pod,
+    Rule,
     Node,
     Event,
     Namespace,
@@ -16,15 +17,16 @@ pub enum Kind {
 }
 
 impl Kind {
-    fn spellings(self) -> [&'static str; 3] {
+    fn spellings(self) -> &'static [&'static str] {
         match self {
-            Self::Pod => ["pod", "pods", "po"],
-            Self::Node => ["node", "nodes", "no"],
-            Self::Event => ["event", "events", "ev"],
-            Self::Namespace => ["namespace", "namespaces", "ns"],
-            Self::PriorityClass => ["priorityclass", "priorityclasses", "pc"],
-            Self::LimitRange => ["limitrange", "limitranges", "limits"],
-            Self::Quota => ["resourcequota", "resourcequotas", "quota"],
+            Self::Pod => &["pod", "pods", "po"],
+            Self::Rule => &["adoptionrule", "adoptionrules", "rule", "rules"],
+            Self::Node => &["node", "nodes", "no"],
+            Self::Event => &["event", "events", "ev"],
+            Self::Namespace => &["namespace", "namespaces", "ns"],
+            Self::PriorityClass => &["priorityclass", "priorityclasses", "pc"],
+            Self::LimitRange => &["limitrange", "limitranges", "limits"],
+            Self::Quota => &["resourcequota", "resourcequotas", "quota"],
         }
     }
 
@@ -37,7 +39,7 @@ impl Kind {
     }
 
     pub fn has_namespace(self) -> bool {
-        matches!(self, Self::Pod | Self::Event | Self::LimitRange | Self::Quota)
+        matches!(self, Self::Pod | Self::Rule | Self::Event | Self::LimitRange | Self::Quota)
     }
 
     fn parse(word: &str, allowed: &[Self]) -> Result<Self, Invalid> {
@@ -45,7 +47,7 @@ impl Kind {
             return Ok(kind);
         }
         let names = || allowed.iter().map(|kind| kind.name());
-        match closest(word, allowed.iter().flat_map(|kind| kind.spellings().into_iter().take(2))) {
+        match closest(word, allowed.iter().flat_map(|kind| kind.spellings().iter().copied().take(2))) {
             Some(likely) => reject!("{word:?} is not a type that this command takes; did you mean {likely}?"),
             None => reject!(
                 "{word:?} is not a type that this command takes ({}); for a pod of that name, write: pod {word}",

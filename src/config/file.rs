@@ -35,6 +35,8 @@ const KEYS: &[&str] = &[
     "dockerSocket",
     "podmanSocket",
     "recordHistory",
+    "staticPodPath",
+    "podMetrics",
     "listen",
     "metricsListen",
     "access",
@@ -79,6 +81,8 @@ pub fn parse(text: &[u8]) -> Result<(Config, Flags), Invalid> {
         docker_socket: path("dockerSocket")?,
         podman_socket: path("podmanSocket")?,
         records_history: file.read("recordHistory", Field::boolean)?.unwrap_or(true),
+        has_pod_metrics: file.read("podMetrics", Field::boolean)?.unwrap_or(false),
+        static_pod_path: file.read("staticPodPath", |field| field.parsed(parse_full_path))?,
         allocatable: OptionalAmounts::default(),
         system_reserved: amounts("systemReserved")?,
         throttling_factor: file
@@ -100,6 +104,13 @@ pub fn parse(text: &[u8]) -> Result<(Config, Flags), Invalid> {
         may_swap: file.read("memorySwap", allows_swap)?.unwrap_or(false),
     };
     Ok((config, in_file))
+}
+
+fn parse_full_path(text: &str) -> Result<PathBuf, Invalid> {
+    if !text.starts_with('/') {
+        reject!("{text:?} is not a full path");
+    }
+    Ok(text.into())
 }
 
 fn parse_count(text: &str) -> Result<usize, Invalid> {

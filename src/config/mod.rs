@@ -3,6 +3,7 @@
 mod access;
 mod file;
 mod flags;
+mod manifests;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::formats::manifest::Manifest;
 use crate::host::cgroup::Mount;
 use crate::host::paths;
 use crate::host::workload::OwnerContext;
@@ -19,6 +21,7 @@ use crate::model::{
 };
 use crate::transport::{Dialer, TlsFiles};
 pub use flags::Flags;
+pub use manifests::Manifests;
 
 type OptionalAmounts = PerResource<Option<u64>>;
 
@@ -35,6 +38,8 @@ pub struct Config {
     pub docker_socket: Option<PathBuf>,
     pub podman_socket: Option<PathBuf>,
     pub records_history: bool,
+    pub has_pod_metrics: bool,
+    static_pod_path: Option<PathBuf>,
     pub may_swap: bool,
     pub api_limits: ApiLimits,
     allocatable: OptionalAmounts,
@@ -99,6 +104,7 @@ impl Config {
             ("scheduler, or of the paths of its certificates,", self.scheduler == new.scheduler),
             ("listen", address(self) == address(new)),
             ("metricsListen", self.metrics_listen == new.metrics_listen),
+            ("podMetrics", self.has_pod_metrics == new.has_pod_metrics),
             ("dockerSocket", self.docker_socket == new.docker_socket),
             ("podmanSocket", self.podman_socket == new.podman_socket),
             ("recordHistory", self.records_history == new.records_history),
@@ -117,6 +123,11 @@ impl Config {
             docker_socket: self.docker_socket.clone(),
             podman_socket: self.podman_socket.clone(),
         }
+    }
+
+    /// Reads the manifests in `staticPodPath`, if that is set.
+    pub fn static_manifests(&self) -> Result<Option<Vec<Manifest>>, Invalid> {
+        self.static_pod_path.as_deref().map(Manifests::of_static_folder).transpose()
     }
 
     pub fn trial_window(&self) -> Duration {

@@ -108,12 +108,12 @@ impl BenchNode {
 
     fn save(&mut self) -> Result<()> {
         if let Some(store) = &mut self.store {
-            let (events, oldest_event) = self.node.unsaved_events();
+            let (events, removed_events) = self.node.unsaved_events();
             let pods = self.node.unsaved().uids().map(|uid| (uid, self.node.pod(uid).map(Arc::as_ref)));
             store.commit(&Batch {
                 pods: pods.collect(),
                 events: events.collect(),
-                oldest_event,
+                removed_events,
                 catalog: None,
             })?;
         }

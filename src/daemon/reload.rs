@@ -3,17 +3,19 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 use tokio_rustls::rustls::ServerConfig;
 
 use super::startup;
+use super::static_objects::StaticObjects;
 use crate::config::{Config, Flags};
 use crate::daemon::event_loop::{Handle, RootUpkeep};
+use crate::formats::manifest::Manifest;
 use crate::host::cgroup::Root;
 use crate::model::{Access, Invalid, reject};
 use crate::transport::{DialAddress, Dialer, Socket};
-use crate::v1::ReloadConfigRequest;
 use crate::v1::resizelet_service_client::ResizeletServiceClient;
+use crate::v1::{GetNodeRequest, ReloadConfigRequest};
 
 /// The parts of a running daemon that a reload can change.
 pub struct Reloadable<'a> {
@@ -24,25 +26,39 @@ pub struct Reloadable<'a> {
     pub daemon: &'a Handle,
     pub upkeep: &'a RootUpkeep,
     pub socket: &'a Socket,
+    pub static_objects: Arc<StaticObjects>,
     pub access: watch::Sender<Access>,
     pub certificates: Option<watch::Sender<Arc<ServerConfig>>>,
 }
 
 impl Reloadable<'_> {
-    pub fn reload(&self) -> Result<(), Invalid> {
+    /// The result goes to `reply` once the static objects have been applied.
+    pub fn reload(&self, reply: Option<oneshot::Sender<Result<(), Invalid>>>) {
         let result = self.try_reload();
         match &result {
-            Ok(()) => tracing::info!("the config is reloaded"),
+            Ok(_) => tracing::info!("the config is reloaded"),
             Err(why) => tracing::error!("the old config stays in force: {why}"),
         }
-        result
+        let static_objects = Arc::clone(&self.static_objects);
+        tokio::spawn(async move {
+            let result = match result {
+                Ok(manifests) => {
+                    static_objects.apply(Ok(manifests)).await;
+                    Ok(())
+                }
+                Err(why) => Err(why),
+            };
+            reply.map(|reply| reply.send(result))
+        });
     }
 
-    fn try_reload(&self) -> Result<(), Invalid> {
+    /// Returns the manifests of `staticPodPath`.
+    fn try_reload(&self) -> Result<Option<Vec<Manifest>>, Invalid> {
         let config = Config::load(self.flags.clone())?;
         if let Some(key) = self.config.first_change_that_needs_restart(&config) {
             reject!("a change of {key} needs a restart, which disturbs no workload");
         }
+        let manifests = config.static_manifests()?;
         let policy = startup::policy(&config, self.root).map_err(|why| Invalid(why.to_string()))?;
         let certificates = config.listen.as_ref().map(|(_, files)| files.server_config()).transpose()?;
         self.socket
@@ -57,7 +73,7 @@ impl Reloadable<'_> {
         self.upkeep.set_limit(config.root_memory_limit(&policy), policy.trial_window);
         self.access.send_replace(config.access);
         self.daemon.set_policy(policy);
-        Ok(())
+        Ok(manifests)
     }
 }
 
@@ -69,10 +85,19 @@ pub fn command(config: &Config) -> Result<(), Box<dyn Error>> {
             .dial()
             .await
             .map_err(|why| format!("cannot reach resizelet on {}: {why}", config.socket.display()))?;
-        match ResizeletServiceClient::new(channel).reload_config(ReloadConfigRequest {}).await {
-            Ok(_) => Ok(()),
+        let mut client = ResizeletServiceClient::new(channel);
+        match client.reload_config(ReloadConfigRequest {}).await {
+            Ok(_) => {}
             Err(status) if status.code() == tonic::Code::InvalidArgument => reject!("{}", status.message()),
-            Err(status) => Err(status.message().into()),
+            Err(status) => return Err(status.message().into()),
+        }
+        let node = client.get_node(GetNodeRequest {}).await.map_err(|status| status.message().to_owned())?;
+        match node.into_inner().node.unwrap_or_default().static_problems.join("; ") {
+            none if none.is_empty() => Ok(()),
+            problems => {
+                Err(format!("the config is reloaded, but not all of staticPodPath is applied: {problems}")
+                    .into())
+            }
         }
     })
 }

@@ -44,7 +44,7 @@ pub fn command(config: &Config, dry_run: bool) -> StepResult {
 
     let (adopted, owned): (Vec<&Pod>, Vec<&Pod>) = pods
         .iter()
-        .filter(|pod| pod.status.finished_at.is_none())
+        .filter(|pod| pod.status.finished_at.is_none() && !pod.is_awaited())
         .partition(|pod| pod.status.adoption.is_some());
     for (pod, adoption) in adopted.into_iter().filter_map(|pod| Some((pod, pod.status.adoption.as_ref()?))) {
         steps.take(format_args!("restore the original limits of {}", adoption.owner), || {

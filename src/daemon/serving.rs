@@ -13,7 +13,9 @@ use tokio_stream::StreamExt;
 
 use super::history::History;
 use super::reload::Reloadable;
+use super::rules::Rules;
 use super::startup::{self, Started};
+use super::static_objects::StaticObjects;
 use super::trials;
 use crate::config::{Config, Flags};
 use crate::daemon::api;
@@ -35,7 +37,12 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
         startup::start(config)?;
     if let Some(listener) = ports.metrics {
         let metrics = Arc::new(Metrics::default());
-        tokio::spawn(metrics::serve(listener, Arc::clone(&metrics), handle.clone()));
+        tokio::spawn(metrics::serve(
+            listener,
+            Arc::clone(&metrics),
+            handle.clone(),
+            config.has_pod_metrics.then(|| Arc::clone(&host)),
+        ));
         daemon = daemon.with_observer(move |changes, now| metrics.count(changes, now));
     }
     let (finished, mut finish) = oneshot::channel();
@@ -62,13 +69,21 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
     if let Some(history) = &history {
         tokio::spawn(Arc::clone(history).record());
     }
+    let rules = Arc::new(Rules::new(handle.clone(), Arc::clone(&host)));
+    let (problems_sender, static_problems) = watch::channel(Vec::new());
     let service = api::Service {
         daemon: handle.clone(),
         host,
         node_name: config.node_name.clone(),
         history: history.clone(),
+        rules: Arc::clone(&rules),
+        static_problems,
         reloads,
     };
+    let static_objects = Arc::new(StaticObjects::new(service.clone(), problems_sender));
+    let (at_start, folder) = (Arc::clone(&static_objects), config.static_manifests());
+    tokio::spawn(async move { at_start.apply(folder).await });
+    tokio::spawn(rules.run());
     let (stop_serving, stopped) = oneshot::channel::<()>();
     let server = api::serve(&socket, remote, service, (config.api_limits, access.subscribe()), async {
         drop(stopped.await)
@@ -81,6 +96,7 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
         daemon: &handle,
         upkeep: &upkeep,
         socket: &socket,
+        static_objects,
         access,
         certificates,
     };
@@ -96,10 +112,10 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
                 server_failure = Some(result.map_or_else(Box::from, |()| "the gRPC server has ended".into()));
                 handle.stop();
             }
-            Some(reply) = reload_requests.recv() => drop(reply.send(running.reload())),
+            Some(reply) = reload_requests.recv() => running.reload(Some(reply)),
             Some(signal) = signals.next() => {
                 if signal == SIGHUP {
-                    drop(running.reload());
+                    running.reload(None);
                 } else {
                     tracing::info!("stopping; workloads keep running");
                     handle.stop();

@@ -5,11 +5,11 @@ use super::Host;
 use super::cgroup::ChainReader;
 use crate::model::{LimitChain, Pod};
 
-/// The chain of each container, or why it cannot be read. A pod that has ended has none.
+/// The chain of each container, or why it cannot be read. A pod without cgroups has none.
 pub type Chains = Vec<Result<LimitChain, String>>;
 
 pub fn read_chains(host: &dyn Host, pod: &Pod, reader: &mut ChainReader) -> Chains {
-    if pod.status.finished_at.is_some() {
+    if pod.status.finished_at.is_some() || pod.is_awaited() {
         return Vec::new();
     }
     let workload = host.workload(pod);

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::Host;
 use super::actuate::{self, Execution, PodCgroups};
 use super::workload::{Found, Prepared, Workload};
-use crate::model::{Obstacle, Pod, PodValues, Uid};
+use crate::model::{FinalUsage, Obstacle, Pod, PodValues, Uid};
 use crate::node::{
     BrakeAction, BrakeCheck, BrakeReport, Observation, Plan, PlanEnd, PlanReport, PodFact, Task, Write,
 };
@@ -54,6 +54,9 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
             PodFact::Prepared(Err(_)) if host.is_root_gone() => return TaskOutcome::RootGone,
             fact => Some(fact),
         },
+        Task::FindAwaited => {
+            Some(PodFact::FoundAwaited(workload.find_awaited().map(|found| found.map(Box::new))))
+        }
         Task::Apply(plan) => return begin_plan(host, open, pod, *plan),
         Task::AmendPlan(_) | Task::CancelPlan => None,
         Task::ReadMemoryUsage => {
@@ -83,7 +86,10 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
             open.lock().remove(&uid);
             // Only a new watch can fail.
             drop(host.watch_brakes(pod, &[]));
-            Some(PodFact::TornDown(workload.tear_down(discard)))
+            let usage =
+                |index| (!discard).then(|| workload.usage(index).ok()).flatten().map(FinalUsage::from);
+            let usages = pod.container_indices().map(usage).collect();
+            Some(PodFact::TornDown(workload.tear_down(discard).map(|()| usages)))
         }
     };
     fact.map_or(TaskOutcome::Nothing, TaskOutcome::Fact)

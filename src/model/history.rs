@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{CpuStat, MemoryUsage, PerResource, Pod};
+use crate::model::{CpuStat, MemoryUsage, PerResource, Pod, PodKey};
 
 pub const BUCKET_SECONDS: u32 = 300;
 /// Older buckets are removed.
@@ -133,14 +133,19 @@ impl Reading {
     }
 }
 
+impl PodKey {
+    /// The target of a container that resizelet runs itself.
+    pub fn target(&self, container: &str) -> String {
+        format!("{POD_TARGET_PREFIX}{}/{container}", self.path())
+    }
+}
+
 impl Pod {
     /// The name under which a container's usage is recorded. An adoption does not change it.
     pub fn target(&self, container: usize) -> String {
         match &self.status.adoption {
             Some(adoption) => adoption.owner.reference(),
-            None => {
-                format!("{POD_TARGET_PREFIX}{}/{}", self.key.path(), self.spec.containers[container].name)
-            }
+            None => self.key.target(&self.spec.containers[container].name),
         }
     }
 }

@@ -46,11 +46,14 @@ pub use pod::spec::{
     ContainerSpec, OtherResources, PodDefinition, PodSpec, PreemptionPolicy, ResizePolicy, RestartPolicy,
     Role,
 };
-pub use pod::status::{ContainerState, ContainerStatus, Decrease, InProgress, Phase, Status};
+pub use pod::status::{ContainerState, ContainerStatus, Decrease, FinalUsage, InProgress, Phase, Status};
 pub use pod::validate::{validate_resize, validate_sizing};
 pub use pod::{Creation, Credentials, Deletion, Intent, Overrides, Pod, Uid};
 pub use policy::access::{Access, AccessRole, ApiLimits};
-pub use policy::catalog::{Catalog, NODE_CRITICAL, Namespace, NodeSettings, PriorityClass};
+pub use policy::adoption_rule::{
+    AdoptionRule, COMPOSE_PREFIX, Pattern, RULE_GENERATION_ANNOTATION, RULE_LABEL, StoredRule, is_glob,
+};
+pub use policy::catalog::{Catalog, NODE_CRITICAL, Namespace, NodeSettings, PriorityClass, StaticObject};
 pub use policy::limit_range::{Bounds, LimitRange};
 pub use policy::node::NodePolicy;
 pub use policy::quota::{Dimension, PerDimension, Quota, QuotaUse};

@@ -48,6 +48,7 @@ impl EventReason {
             Self::HookFailed => "HookFailed",
             Self::Recreating => "Recreating",
             Self::ControllerWarning => "ControllerWarning",
+            Self::NotAdopted => "NotAdopted",
         }
     }
 }

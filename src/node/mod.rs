@@ -23,6 +23,7 @@ mod owner_settings;
 mod reconcile;
 mod refusal;
 mod requests;
+pub mod rule_steps;
 mod state;
 mod values;
 
@@ -103,10 +104,10 @@ impl Node {
         self.state.ledger().unsaved()
     }
 
-    /// The events that the store lacks, and the sequence number of the oldest that it should keep.
-    pub fn unsaved_events(&self) -> (impl Iterator<Item = &Event>, u64) {
+    /// The events that the store lacks, and the sequence numbers of those that it should remove.
+    pub fn unsaved_events(&self) -> (impl Iterator<Item = &Event>, &[u64]) {
         let events = self.state.events();
-        (events.unsaved(), events.oldest_to_store())
+        (events.unsaved(), events.to_remove())
     }
 
     pub fn unsaved_catalog(&self) -> Option<&Catalog> {
@@ -304,7 +305,11 @@ impl Node {
     pub fn namespaces(&self) -> BTreeMap<String, Namespace> {
         let catalog = self.catalog();
         let with_pods = self.pods().map(|pod| &*pod.key.namespace);
-        let with_rules = catalog.limit_ranges.namespaces().chain(catalog.quotas.namespaces());
+        let with_rules = catalog
+            .limit_ranges
+            .namespaces()
+            .chain(catalog.quotas.namespaces())
+            .chain(catalog.rules.namespaces());
         let mut all = catalog.namespaces.clone();
         for name in with_pods.chain(with_rules).chain([DEFAULT_NAMESPACE]) {
             all.entry(name.to_owned())

@@ -39,6 +39,9 @@ impl Disk {
             }
         }
         self.events.extend(batch.events.iter().copied().cloned());
+        if !batch.removed_events.is_empty() {
+            self.events.retain(|event| !batch.removed_events.contains(&event.sequence));
+        }
         if let Some(catalog) = batch.catalog {
             self.catalog.clone_from(catalog);
         }

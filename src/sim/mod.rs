@@ -11,7 +11,7 @@ mod disk;
 mod host;
 mod kernel;
 mod load;
-mod owner;
+pub mod owner;
 mod process;
 mod scenarios;
 mod scheduler;

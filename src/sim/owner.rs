@@ -18,8 +18,8 @@ use crate::host::workload::{
 };
 use crate::model::fixtures::{definition, running};
 use crate::model::{
-    Adoption, File, FileValues, LimitChain, Owner, OwnerKind, OwnerSettings, Pod, PodDefinition,
-    RunningWorkload, Uid, Usage, Value,
+    Adoption, File, FileValues, LimitChain, Owner, OwnerKind, Pod, PodDefinition, RunningWorkload, Uid,
+    Usage, Value,
 };
 use crate::node::PodFact;
 
@@ -188,17 +188,10 @@ impl FakeOwner {
         let first = self.kernel.state().cgroup(&owner.name).values;
         Ok(Adoption {
             path: path_of(&owner.name),
-            owner,
             incarnation: unit.incarnation,
             first,
-            first_settings: OwnerSettings::new(),
             left_alone: first,
-            untouched: File::ALL.to_vec(),
-            cpu_request_is_copied: false,
-            unrestartable: None,
-            drifted: false,
-            restoring: false,
-            oom_kills: Default::default(),
+            ..Adoption::awaiting(owner)
         })
     }
 
@@ -337,6 +330,15 @@ impl Workload for AdoptedUnit<'_> {
             unit.has_unseen_change &= found.cgroups.is_err();
         }
         Prepared::Found(found)
+    }
+
+    fn find_awaited(&self) -> Result<Option<Adoption>, String> {
+        Ok(self
+            .pod
+            .status
+            .adoption
+            .as_ref()
+            .and_then(|awaited| self.owner.inspect(awaited.owner.clone()).ok()))
     }
 
     fn open_cgroups(&self) -> Result<PodCgroups, Error> {

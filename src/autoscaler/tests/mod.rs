@@ -1,6 +1,7 @@
 //! Runs the autoscaler's decisions in a closed loop with a simulated container and node.
 
 mod ceiling;
+mod long_term;
 mod policies;
 mod rules;
 mod traces;
@@ -69,6 +70,7 @@ impl Simulation {
             key: pod.key,
             labels: pod.labels,
             spec: pod.spec,
+            adopted_target: None,
             is_flexible: false,
             is_restartable: true,
             is_boosted: false,

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use crate::cli::client::Client;
+use super::prune::{self, Selection};
+use crate::cli::client::{Client, Clients};
 use crate::cli::render::output::{Format, print_object, print_status, print_stderr, warn};
-use crate::cli::render::{json, progress, verdict};
+use crate::cli::render::{json, progress, rules, verdict};
 use crate::cli::target::{Kind, Target};
 use crate::cli::{Context, Exit, Failure, files};
 use crate::formats::manifest::{Manifest, Object};
@@ -15,6 +16,15 @@ use crate::v1::{self, Effect};
 
 #[derive(clap::Args)]
 pub struct Arguments {
+    #[command(flatten)]
+    common: CommonArguments,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+// `apply` and `create` share these flags.
+#[derive(clap::Args)]
+struct CommonArguments {
     /// A YAML or JSON file, a folder of them, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
@@ -35,7 +45,7 @@ pub struct CreateArguments {
     #[arg(value_name = "namespace NAME", conflicts_with = "files")]
     target: Vec<String>,
     #[command(flatten)]
-    apply: Arguments,
+    common: CommonArguments,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -54,38 +64,38 @@ struct Applied {
     exit: Exit,
 }
 
-pub async fn apply(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
-    run(context, files::read(context, &arguments.files)?, &arguments, false).await
+pub async fn apply(context: &Context, Arguments { common, selection }: Arguments) -> Result<Exit, Failure> {
+    run(context, &files::read(context, &common.files)?, &common, &selection, false).await
 }
 
 pub async fn create(
     context: &Context,
-    CreateArguments { target, apply }: CreateArguments,
+    CreateArguments { target, common }: CreateArguments,
 ) -> Result<Exit, Failure> {
     if target.is_empty() {
-        return run(context, files::read(context, &apply.files)?, &apply, true).await;
+        return run(context, &files::read(context, &common.files)?, &common, &Selection::default(), true)
+            .await;
     }
     let Ok([name]) = <[_; 1]>::try_from(Target::parse(&target, &[Kind::Namespace])?.names) else {
         reject!("name one namespace")
     };
     let namespace = Namespace { name, ..Namespace::default() };
     namespace.check()?;
-    run(context, vec![Manifest { object: Object::Namespace(namespace), ignored: Vec::new() }], &apply, true)
-        .await
+    let manifest = Manifest { object: Object::Namespace(namespace), ignored: Vec::new() };
+    run(context, &[manifest], &common, &Selection::default(), true).await
 }
 
 /// Applies the objects. A pod that does not fit does not stop the ones after it, and the first failure sets
 /// the exit code.
 async fn run(
     context: &Context,
-    mut manifests: Vec<Manifest>,
-    arguments: &Arguments,
+    manifests: &[Manifest],
+    arguments: &CommonArguments,
+    selection: &Selection,
     must_be_new: bool,
 ) -> Result<Exit, Failure> {
-    // Pods come last, because they may refer to the other objects.
-    manifests.sort_by_key(|manifest| matches!(manifest.object, Object::Pod(_)));
     let mut objects = Vec::new();
-    for Manifest { mut object, ignored } in manifests {
+    for Manifest { mut object, ignored } in selection.chosen(manifests)? {
         if !ignored.is_empty() {
             warn(format_args!("{}: resizelet ignores {}", object.title(), ignored.join(", ")));
         }
@@ -103,19 +113,29 @@ async fn run(
             }
         }
         DryRun::Server => {
-            let mut client = context.connect().await?;
-            for result in dry_run(&mut client, &objects, must_be_new).await? {
-                summary.report(result);
+            let mut clients = context.connect_both().await?;
+            let pruned = selection.pruned(context, &mut clients, manifests).await?;
+            let results = dry_run(&mut clients, &objects, &pruned, must_be_new).await?;
+            for object in pruned.iter().filter(|_| arguments.output.is_none()) {
+                print_status(format_args!("{} pruned{}", object.title(), server_note(true)));
             }
+            results.into_iter().for_each(|result| summary.report(result));
         }
         DryRun::None => {
-            let mut client = context.connect().await?;
+            let mut clients = context.connect_both().await?;
+            let pruned = selection.pruned(context, &mut clients, manifests).await?;
             // The dry run finds an invalid or existing object before anything has been changed.
-            if must_be_new || objects.len() > 1 {
-                dry_run(&mut client, &objects, must_be_new).await?;
+            if must_be_new || objects.len() + pruned.len() > 1 {
+                dry_run(&mut clients, &objects, &pruned, must_be_new).await?;
+            }
+            // What goes is removed first, since the rest may need its room or its workload.
+            for object in &pruned {
+                summary.exit = summary
+                    .exit
+                    .and(prune::remove(&mut clients, object).await.unwrap_or_else(Failure::report));
             }
             for object in &objects {
-                summary.report(send(&mut client, object, false).await);
+                summary.report(send(&mut clients, object, false).await);
             }
         }
     }
@@ -162,8 +182,9 @@ impl Summary<'_> {
 /// Has the daemon check every object, and fails if one is invalid. Each is checked against the node's current
 /// state, without the objects before it.
 async fn dry_run(
-    client: &mut Client,
+    clients: &mut Clients,
     objects: &[Object],
+    pruned: &[Object],
     must_be_new: bool,
 ) -> Result<Vec<Result<Applied, Failure>>, Failure> {
     let mut results = Vec::new();
@@ -180,7 +201,14 @@ async fn dry_run(
             class.apply_to(&mut pod.spec).map_err(|why| why.within(&pod.key))?;
             pod.spec.priority_class = None;
         }
-        let result = send(client, &object, true).await;
+        let result = match send(clients, &object, true).await {
+            Err(failure)
+                if failure.message.contains("adopted already") && prune::takes_over(&object, pruned) =>
+            {
+                Ok(applied_object(&object, Effect::Created, server_note(true)))
+            }
+            result => result,
+        };
         let namespace = object.namespace().map(str::to_owned);
         match (&result, object) {
             // The pod may break a LimitRange or a quota that these files are about to replace.
@@ -210,8 +238,19 @@ async fn dry_run(
     Ok(results)
 }
 
-async fn send(client: &mut Client, object: &Object, dry_run: bool) -> Result<Applied, Failure> {
+async fn send(clients: &mut Clients, object: &Object, dry_run: bool) -> Result<Applied, Failure> {
+    let Clients { pods: client, host } = clients;
     let effect = match object.clone() {
+        Object::Rule(rule) => {
+            let request = v1::ApplyAdoptionRuleRequest { rule: Some(rule.into_wire()), dry_run };
+            let reply = host.apply_adoption_rule(request).await?.into_inner();
+            let mut applied = applied_object(object, reply.effect(), server_note(dry_run));
+            if let Some(rule) = reply.rule.filter(|_| !dry_run) {
+                applied.report += &rules::describe_matches(&rule);
+                applied.exit = rules::exit_of_matches(&rule);
+            }
+            return Ok(applied);
+        }
         Object::Pod(pod) => return send_pod(client, *pod, dry_run).await,
         Object::Node(name, settings) => return send_node(client, &name, settings, dry_run).await,
         Object::PriorityClass(class) => {
@@ -259,12 +298,7 @@ async fn send_node(
 }
 
 fn applied_object(object: &Object, effect: Effect, note: &str) -> Applied {
-    let what = match effect {
-        Effect::Unspecified => "is valid",
-        Effect::Created => "created",
-        Effect::Changed => "configured",
-        Effect::Unchanged => "unchanged",
-    };
+    let what = verdict::effect_word(effect);
     let warnings = match object {
         Object::Pod(pod) => image_warnings(pod),
         _ => Vec::new(),
@@ -280,8 +314,12 @@ fn applied_object(object: &Object, effect: Effect, note: &str) -> Applied {
 
 async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool) -> Result<Applied, Failure> {
     let name = definition.key.name.clone();
-    let request =
-        v1::ApplyPodRequest { pod: Some(definition.clone().into_wire()), dry_run, ..Default::default() };
+    let request = v1::ApplyPodRequest {
+        pod: Some(definition.clone().into_wire()),
+        dry_run,
+        wait_for_workload: true,
+        ..Default::default()
+    };
     let namespace = definition.key.namespace.clone();
     let call = progress::show_during(client.clone(), namespace, name.clone(), client.apply_pod(request));
     let reply = call.await?.into_inner();
@@ -291,8 +329,17 @@ async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool)
     let object = json::pod(pod)?;
     let mut warnings: Vec<String> =
         reply.warnings.iter().map(|warning| format!("pod/{name}: {warning}")).collect();
-    let is_adopted = pod.status.as_ref().is_some_and(|status| status.adoption.is_some());
-    let report = if effect == Effect::Created && is_adopted && !dry_run {
+    let adoption = pod.status.as_ref().and_then(|status| status.adoption.as_ref());
+    let is_admitted = matches!(answer.outcome(), v1::Outcome::Applied | v1::Outcome::InProgress);
+    if let Some(v1::Adoption { owner, .. }) = adoption.filter(|adoption| adoption.awaited && is_admitted) {
+        let report = format!(
+            "pod/{name} {}{}; it waits for {owner} to run",
+            verdict::effect_word(effect),
+            server_note(dry_run)
+        );
+        return Ok(Applied { object, effect, report, warnings, exit: Exit::SUCCESS });
+    }
+    let report = if effect == Effect::Created && adoption.is_some() && !dry_run {
         verdict::adopted(&pod.clone().into(), &answer)
     } else if effect == Effect::Created {
         warnings.extend(image_warnings(&definition));

@@ -106,6 +106,13 @@ fn named(context: &Context, arguments: &Arguments, by_selector: bool) -> Result<
             Object::PriorityClass(class) => Some(ObjectRef::PriorityClass(class.name)),
             Object::LimitRange(range) => Some(ObjectRef::limit_range(&range.namespace, range.name)),
             Object::Quota(quota) => Some(ObjectRef::quota(&quota.namespace, quota.name)),
+            Object::Rule(rule) => {
+                warn(format_args!(
+                    "adoptionrule/{0} stays; to end it, run: resizectl release rule/{0}",
+                    rule.name
+                ));
+                None
+            }
             Object::Node(name, _) => {
                 warn(format_args!(
                     "node/{name} cannot be deleted, and keeps its spec; to allow preemption again, apply a Node without the opt-out"

@@ -1,12 +1,15 @@
 //! `resizectl describe`.
 
-use crate::cli::client::{self, Client};
+use std::collections::BTreeMap;
+
+use crate::cli::client::{self, Clients};
 use crate::cli::pod_view::PodView;
 use crate::cli::render::describe;
 use crate::cli::render::output::print;
 use crate::cli::target::{Kind, Target};
-use crate::cli::{Context, Exit, Failure};
+use crate::cli::{Context, Exit, Failure, workloads};
 use crate::model::PodKey;
+use crate::sizing::recommendation::UsageSummary;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,9 +27,9 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
         return Ok(Exit::SUCCESS);
     }
     let mut keys = target.keys(context)?;
-    let mut client = context.connect().await?;
+    let mut clients = context.connect_both().await?;
     if keys.is_empty() {
-        let pods = client::list_pods(&mut client, context.namespace())
+        let pods = client::list_pods(&mut clients.pods, context.namespace())
             .await?
             .into_iter()
             .filter_map(|pod| pod.metadata);
@@ -34,7 +37,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     }
     let mut texts = Vec::new();
     for key in &keys {
-        texts.push(describe_pod(&mut client, key).await?);
+        texts.push(describe_pod(&mut clients, key).await?);
     }
     print(if texts.is_empty() {
         format!("No pods found in namespace {}.", context.namespace())
@@ -44,10 +47,20 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     Ok(Exit::SUCCESS)
 }
 
-async fn describe_pod(client: &mut Client, key: &PodKey) -> Result<String, Failure> {
+async fn describe_pod(Clients { pods: client, host }: &mut Clients, key: &PodKey) -> Result<String, Failure> {
     let pod = PodView::from(client::get_pod(client, key, true).await?);
     let mut events = client::list_events(client, &key.namespace, &key.name).await?;
     events.retain(|event| event.pod.as_ref().is_some_and(|subject| subject.uid == pod.metadata.uid));
-
-    Ok(describe::pod(&pod, &events))
+    let mut summaries = BTreeMap::new();
+    for (container, _) in pod.containers() {
+        let target = pod
+            .status
+            .adoption
+            .as_ref()
+            .map_or_else(|| key.target(&container.name), |adoption| adoption.owner.clone());
+        // A pod is described even if the daemon has no history to give.
+        let history = workloads::history(host, &target, None).await.unwrap_or_default();
+        summaries.extend(UsageSummary::of(&history).map(|summary| (container.name.clone(), summary)));
+    }
+    Ok(describe::pod(&pod, &events, &summaries))
 }

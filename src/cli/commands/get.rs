@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::cli::client::{self, Client};
+use crate::cli::client::{self, Client, Clients, HostClient};
 use crate::cli::jsonpath::Path;
 use crate::cli::render::columns::{Columns, row};
 use crate::cli::render::output::{Format, print, print_object, print_stderr, warn};
-use crate::cli::render::{json, tables};
+use crate::cli::render::{json, rules, tables};
 use crate::cli::selector::Selector;
 use crate::cli::target::{Kind, Target};
 use crate::cli::{Context, Exit, Failure};
@@ -26,7 +26,7 @@ const EVENT_POLL_INTERVAL: Duration = Duration::from_millis(250);
     Examples:\n  resizectl get pods -l app=web -w\n  resizectl get pod web -o json\n  resizectl get events web"
 )]
 pub struct Arguments {
-    /// A type (pods, node, events, namespaces, priorityclasses, limitranges or resourcequotas), then optional
+    /// A type (pods, rules, node, events, namespaces, priorityclasses, limitranges or resourcequotas), then optional
     /// names
     #[arg(value_name = "TYPE [NAME]", required = true)]
     target: Vec<String>,
@@ -63,6 +63,7 @@ struct Item {
 }
 
 struct Listing<'a> {
+    host: HostClient,
     arguments: &'a Arguments,
     target: Target,
     /// An empty namespace means all namespaces.
@@ -76,6 +77,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
         &arguments.target,
         &[
             Kind::Pod,
+            Kind::Rule,
             Kind::Node,
             Kind::Event,
             Kind::Namespace,
@@ -94,14 +96,15 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
         reject!("only pods and events can be watched");
     }
     let namespace = if arguments.all_namespaces { "" } else { context.namespace() };
+    let Clients { pods: mut client, host } = context.connect_both().await?;
     let mut listing = Listing {
+        host,
         arguments: &arguments,
         target,
         namespace,
         columns: Columns::default(),
         needs_header: !arguments.no_headers,
     };
-    let mut client = context.connect().await?;
     match listing.target.kind {
         Kind::Pod if arguments.watch => listing.watch_pods(&mut client).await?,
         _ if arguments.watch => listing.watch_events(&mut client).await?,
@@ -178,6 +181,12 @@ impl Listing<'_> {
                 .into_iter()
                 .map(|pod| self.pod_item(pod))
                 .collect::<Result<_, _>>()?,
+            (Kind::Rule, _) => {
+                let all = client::list_rules(&mut self.host.clone(), self.namespace).await?;
+                all.iter()
+                    .map(|rule| Item { object: rules::to_json(rule), row: rules::rule_row(rule) })
+                    .collect()
+            }
             (Kind::Node, names) => {
                 let node = client::get_node(client, names).await?;
                 vec![Item { object: json::node(&node), row: tables::node_row(&node, self.is_wide()) }]
@@ -293,6 +302,7 @@ impl Listing<'_> {
     fn header(&self) -> Vec<String> {
         match self.target.kind {
             Kind::Pod => tables::pod_header(self.is_wide()),
+            Kind::Rule => rules::header(),
             Kind::Node => tables::node_header(self.is_wide()),
             Kind::Event => tables::event_header(),
             Kind::Namespace => row([&"NAME", &"STATUS"]),

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::cli::pod_view::{PodView, state};
 use crate::formats::manifest::{node_to_json, pod_to_json, without_empty};
 use crate::formats::proto;
-use crate::model::{Invalid, NodeSettings, PodDefinition};
+use crate::model::{Invalid, NodeSettings, PodDefinition, Resource};
 use crate::v1::{self, container_state::State};
 
 pub fn list(items: Vec<Value>) -> Value {
@@ -99,7 +99,7 @@ fn preemption(preemption: &v1::Preemption) -> Value {
 }
 
 fn adoption(adoption: &v1::Adoption) -> Value {
-    json!({"owner": adoption.owner, "drifted": adoption.drifted, "restoring": adoption.restoring, "oomKills": adoption.oom_kills})
+    json!({"owner": adoption.owner, "drifted": adoption.drifted, "restoring": adoption.restoring, "oomKills": adoption.oom_kills, "awaited": adoption.awaited})
 }
 
 fn loan(loan: &v1::Loan) -> Value {
@@ -164,6 +164,11 @@ fn container_status(spec: &v1::Container, status: &v1::ContainerStatus) -> Value
     });
     if status.boost_end_time.is_some() {
         object["boostedUntil"] = time(status.boost_end_time);
+    }
+    if let Some(usage) = status.final_usage {
+        let peak = usage.peak_memory_bytes.map(|bytes| Resource::Memory.quantity(bytes).to_string());
+        object["finalUsage"] =
+            without_empty(json!({"peakMemory": peak, "cpuSeconds": usage.cpu_micros as f64 / 1e6}));
     }
     if let Some(effective) = &status.effective {
         object["effective"] = without_empty(json!({

@@ -7,6 +7,7 @@ pub mod describe;
 pub mod json;
 pub mod output;
 pub mod progress;
+pub mod rules;
 pub mod style;
 pub mod tables;
 pub mod top;

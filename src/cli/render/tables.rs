@@ -119,6 +119,7 @@ pub fn resize_state(pod: &PodView) -> &'static str {
     match verdict.outcome() {
         v1::Outcome::Deferred => "Deferred",
         v1::Outcome::Infeasible => "Infeasible",
+        v1::Outcome::InProgress if pod.is_awaited() => "Awaited",
         v1::Outcome::InProgress if !verdict.holds.is_empty() => "Held",
         v1::Outcome::InProgress => "InProgress",
         _ if pod.has_drifted() => "Drifted",

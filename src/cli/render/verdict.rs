@@ -17,6 +17,15 @@ pub fn exit_of(verdict: &v1::Verdict) -> Exit {
     }
 }
 
+pub fn effect_word(effect: v1::Effect) -> &'static str {
+    match effect {
+        v1::Effect::Unspecified => "is valid",
+        v1::Effect::Created => "created",
+        v1::Effect::Changed => "configured",
+        v1::Effect::Unchanged => "unchanged",
+    }
+}
+
 /// Describes the result of a resize. `done` is the verb for success, such as "resized".
 pub fn resize(reply: v1::ResizePodResponse, done: &str, dry_run: bool) -> String {
     let unchanged = reply.effect() == v1::Effect::Unchanged;

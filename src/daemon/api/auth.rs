@@ -25,7 +25,8 @@ impl AccessRole {
                 | "ListLimitRanges"
                 | "ListResourceQuotas"
                 | "ListWorkloads"
-                | "GetHistory",
+                | "GetHistory"
+                | "ListAdoptionRules",
             ) => Self::Read,
             Some("ResizePod" | "CancelResize" | "ParkPod" | "WakePod" | "RecommendPod") => Self::Resize,
             None if path.starts_with("/grpc.health.") || path.starts_with("/grpc.reflection.") => Self::Read,
@@ -111,6 +112,15 @@ impl Caller {
             .get()
             .cloned()
             .ok_or_else(|| Status::permission_denied("the caller's identity is not known"))
+    }
+
+    /// The daemon itself, for what its config asks for.
+    pub fn daemon() -> Self {
+        let credentials = Credentials { uid: geteuid().as_raw(), gid: getegid().as_raw() };
+        Self {
+            identity: Identity::Local { credentials, groups: Vec::new(), pid: None },
+            role: AccessRole::Admin,
+        }
     }
 
     /// The user that the caller's processes run as. A certificate names no local user, so it gets the

@@ -1,8 +1,12 @@
 //! `HostService`. The contract is in `proto/resizelet/v1/host.proto`.
 
+use std::sync::Arc;
+
 use tonic::{Request, Response, Status};
 
 use super::Service;
+use super::audit::{audit_request, path};
+use crate::model::{Pod, Scope};
 use crate::v1::{self, host_service_server::HostService};
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -18,5 +22,47 @@ impl HostService for Service {
 
     async fn get_history(&self, request: Request<v1::GetHistoryRequest>) -> Reply<v1::GetHistoryResponse> {
         self.history(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn apply_adoption_rule(
+        &self,
+        request: Request<v1::ApplyAdoptionRuleRequest>,
+    ) -> Reply<v1::ApplyAdoptionRuleResponse> {
+        audit_request(&request, |body| {
+            let rule = body.rule.as_ref().filter(|_| !body.dry_run)?;
+            Some(format!("apply the rule {} for {}", path(&rule.namespace, &rule.name), rule.r#match))
+        })?;
+        self.apply_rule(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_adoption_rules(
+        &self,
+        request: Request<v1::ListAdoptionRulesRequest>,
+    ) -> Reply<v1::ListAdoptionRulesResponse> {
+        let rules = self.list_rules(request.into_inner().namespace).await?;
+        Ok(Response::new(v1::ListAdoptionRulesResponse { rules }))
+    }
+
+    async fn release_adoption_rule(
+        &self,
+        request: Request<v1::ReleaseAdoptionRuleRequest>,
+    ) -> Reply<v1::ReleaseAdoptionRuleResponse> {
+        audit_request(&request, |body| {
+            Some(format!("release the rule {}", path(&body.namespace, &body.name)))
+        })?;
+        let pods = self.release_rule(request.into_inner()).await?;
+        Ok(Response::new(v1::ReleaseAdoptionRuleResponse { pods }))
+    }
+
+    async fn export_pods(&self, request: Request<v1::ExportPodsRequest>) -> Reply<v1::ExportPodsResponse> {
+        let scope = Scope::new(&request.get_ref().namespace, "")?;
+        let pods = self.daemon.read(move |node| {
+            let is_lasting = |pod: &&Arc<Pod>| {
+                !pod.is_ending() && !pod.is_restoring() && !pod.spec.attached && pod.rule_name().is_none()
+            };
+            node.pods().filter(|pod| scope.contains(&pod.key)).filter(is_lasting).cloned().collect::<Vec<_>>()
+        });
+        let pods = pods.await?.iter().map(|pod| pod.declared().into_wire()).collect();
+        Ok(Response::new(v1::ExportPodsResponse { pods }))
     }
 }

@@ -12,6 +12,7 @@ mod logs;
 mod parking;
 mod pods;
 mod present;
+mod rules;
 mod service;
 mod watch;
 mod workloads;
@@ -34,12 +35,15 @@ use tower::util::MapRequestLayer;
 
 use super::event_loop::Handle;
 use super::history::History;
+use super::rules::Rules;
 use crate::host::Host;
 use crate::model::{Access, ApiLimits, Invalid};
 use crate::transport::Socket;
 use crate::v1::host_service_server::HostServiceServer;
 use crate::v1::resizelet_service_server::ResizeletServiceServer;
 use connections::Acceptor;
+
+pub use auth::Caller;
 
 const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
@@ -51,6 +55,9 @@ pub struct Service {
     pub node_name: String,
     /// It is `None` if no history is recorded.
     pub history: Option<Arc<History>>,
+    pub rules: Arc<Rules>,
+    /// Why something in `staticPodPath` was not applied the last time.
+    pub static_problems: Receiver<Vec<String>>,
     /// Asks for a reload of the config. The result comes back through the enclosed sender.
     pub reloads: mpsc::Sender<oneshot::Sender<Result<(), Invalid>>>,
 }

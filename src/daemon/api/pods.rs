@@ -11,14 +11,22 @@ use crate::daemon::event_loop::{Answer, Error, Mode, Timing};
 use crate::formats::proto;
 use crate::host::cgroup::ChainReader;
 use crate::host::effective::read_chains;
-use crate::host::{memory, workload};
+use crate::host::memory;
+use crate::host::workload::{self, NewPodError};
 use crate::model::{
-    ADOPT_ANNOTATION, Bound, Change, Credentials, Difference, Invalid, Level, Obstacle, Outcome, Pod,
-    PodDefinition, PodKey, Recommendation, Resource, SizingChange, Uid, ceiling_text, check_trial_window,
-    parse_ceiling, reject,
+    ADOPT_ANNOTATION, Adoption, Bound, Change, Credentials, Difference, Invalid, Level, Obstacle, Outcome,
+    Pod, PodDefinition, PodKey, Recommendation, Resource, SizingChange, Uid, ceiling_text,
+    check_trial_window, parse_ceiling, reject,
 };
 use crate::node::{CreateOptions, Effect, Preconditions, Refusal, RequestOptions, ResizeOptions};
 use crate::v1;
+
+struct Checked {
+    definition: PodDefinition,
+    options: CreateOptions,
+    /// Why the workload of a new pod has to be awaited, if it may be more than stopped.
+    absence: Option<String>,
+}
 
 impl Service {
     pub async fn create(
@@ -26,8 +34,8 @@ impl Service {
         request: v1::CreatePodRequest,
         caller: &Caller,
     ) -> Result<v1::CreatePodResponse, Status> {
-        let (definition, mut create_options) =
-            self.checked_definition(request.pod, caller.credentials()).await?;
+        let Checked { definition, options: mut create_options, .. } =
+            self.checked_definition(request.pod, caller.credentials(), false).await?;
         create_options.request_id = Some(request.request_id).filter(|id| !id.is_empty());
         let answer = self.daemon.create(definition, create_options, wait(request.wait)?).await;
         let v1::ApplyPodResponse { verdict, pod, warnings, .. } = self.admission(answer, caller).await?;
@@ -39,13 +47,15 @@ impl Service {
         request: v1::ApplyPodRequest,
         caller: &Caller,
     ) -> Result<v1::ApplyPodResponse, Status> {
-        let (definition, create_options) = self.checked_definition(request.pod, caller.credentials()).await?;
+        let Checked { definition, options: create_options, absence } =
+            self.checked_definition(request.pod, caller.credentials(), request.wait_for_workload).await?;
         let options = options(caller, request.preconditions, request.attribution)?;
-        self.admission(
-            self.daemon.apply(definition, create_options, options, mode(request.dry_run)).await,
-            caller,
-        )
-        .await
+        let answer = self.daemon.apply(definition, create_options, options, mode(request.dry_run)).await;
+        let declared =
+            answer.as_ref().ok().filter(|_| request.dry_run).map(|answer| answer.pod.declared().into_wire());
+        let mut response = self.admission(answer, caller).await?;
+        response.warnings.extend(absence);
+        Ok(v1::ApplyPodResponse { declared, ..response })
     }
 
     pub async fn resize(
@@ -129,17 +139,26 @@ impl Service {
         &self,
         pod: Option<v1::Pod>,
         creator: Credentials,
-    ) -> Result<(PodDefinition, CreateOptions), Status> {
+        may_await: bool,
+    ) -> Result<Checked, Status> {
         let mut definition = workload::validated(PodDefinition::from_wire(pod.unwrap_or_default())?)?;
         let key = definition.key.clone();
         let mut options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
         if let Some(existing) = self.daemon.read(move |node| node.find(&key).ok().cloned()).await? {
             keep_spelling_of_owner(&mut definition, &existing);
-            return Ok((definition, options));
+            return Ok(Checked { definition, options, absence: None });
         }
         self.on_host(move |host| {
-            options.adoption = host.check_new_pod(&definition, creator)?;
-            Ok((definition, options))
+            let mut absence = None;
+            options.adoption = match host.check_new_pod(&definition, creator) {
+                Err(error) if may_await && error.is_absence() => {
+                    absence =
+                        Some(error.to_string()).filter(|_| !matches!(error, NewPodError::NotRunning(_)));
+                    workload::owner_of(&definition)?.map(Adoption::awaiting)
+                }
+                found => found?,
+            };
+            Ok(Checked { definition, options, absence })
         })
         .await?
     }
@@ -171,7 +190,7 @@ impl Service {
         let v1::ResizePodResponse { verdict, pod, effect, changes, plan, restarted, notes } =
             self.resize_response(answer, caller).await?;
         warnings.extend(notes);
-        Ok(v1::ApplyPodResponse { verdict, pod, warnings, effect, changes, plan, restarted })
+        Ok(v1::ApplyPodResponse { verdict, pod, warnings, effect, changes, plan, restarted, declared: None })
     }
 
     pub async fn resize_response(
@@ -179,7 +198,7 @@ impl Service {
         Answer { pod, mut outcome, effect, changes, preview, restarted, mut notes }: Answer,
         caller: &Caller,
     ) -> Result<v1::ResizePodResponse, Status> {
-        let plan = preview.as_ref().map(|preview| present::plan(&pod, preview));
+        let plan = preview.as_ref().filter(|_| !pod.is_awaited()).map(|preview| present::plan(&pod, preview));
         let is_stopped = pod.status.adoption.as_ref().is_some_and(|adoption| adoption.incarnation.is_none());
         let has_cgroups = effect != Effect::Created && !is_stopped;
         if let Some(preview) = preview
@@ -199,7 +218,7 @@ impl Service {
         notes.extend(effective::notes(&pod, &chains));
         if outcome == Outcome::Applied {
             notes.extend(notes_on_empty_cgroups(&pod, &changes));
-            if is_stopped && changes.iter().any(lowers_memory_limit) {
+            if is_stopped && !pod.is_awaited() && changes.iter().any(lowers_memory_limit) {
                 notes.push("it is stopped, so the lower memory limit was not checked, and may be too low for its start".to_owned());
             }
         }

@@ -62,6 +62,7 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
             drifted: own.drifted,
             restoring: own.restoring,
             oom_kills: own.oom_kills.count,
+            awaited: own.is_awaited(),
         }),
         charged: Some(pod.admission.charged.into()),
         allocated: pod_level(pod.admission.allocated.pod),
@@ -229,6 +230,7 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
     let state = match &status.state {
         ContainerState::Waiting => {
             let reason = match pod.awaited_init() {
+                _ if pod.is_awaited() => "Awaited",
                 _ if pod.capabilities().started_by_owner => "Stopped",
                 _ if status.crashes > 1 => "CrashLoopBackOff",
                 Some(awaited) if awaited < index => "PodInitializing",
@@ -253,9 +255,20 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
         restart_count: status.runs.saturating_sub(1),
         ready: pod.is_container_ready(index),
         allocated: Some(pod.admission.allocated.containers[index].into()),
-        actual: Some(pod.actual().containers[index].into()),
+        actual: Some(if pod.is_awaited() {
+            v1::Resources::default()
+        } else {
+            pod.actual().containers[index].into()
+        }),
         cgroup_path: cgroup_path(root, pod, Level::Container(index)).display().to_string(),
         usage: None,
+        final_usage: status.final_usage.map(|usage| v1::Usage {
+            peak_memory_bytes: usage.peak_memory,
+            cpu_micros: usage.cpu_micros,
+            cpu_periods: usage.cpu_periods,
+            cpu_throttled_periods: usage.cpu_throttled_periods,
+            ..v1::Usage::default()
+        }),
         effective: None,
         boost_end_time: pod.boosted_until(index).map(time_to_wire),
     }
@@ -271,7 +284,7 @@ pub fn terminated(exit: &Exit) -> v1::ContainerTerminated {
     }
 }
 
-pub fn usage(Usage { memory, cpu, pressure, memory_pressure, oom_kills }: Usage) -> v1::Usage {
+pub fn usage(Usage { memory, cpu, pressure, memory_pressure, oom_kills, peak_memory }: Usage) -> v1::Usage {
     v1::Usage {
         memory_bytes: memory.total,
         pinned_memory_bytes: memory.pinned(),
@@ -285,6 +298,7 @@ pub fn usage(Usage { memory, cpu, pressure, memory_pressure, oom_kills }: Usage)
         stalled_micros: memory_pressure.stalled_micros,
         refaults: memory_pressure.refaults,
         oom_kills,
+        peak_memory_bytes: peak_memory,
     }
 }
 

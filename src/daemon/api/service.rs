@@ -151,8 +151,10 @@ impl ResizeletService for Service {
     async fn get_node(&self, _: Request<v1::GetNodeRequest>) -> Reply<v1::GetNodeResponse> {
         let name = self.node_name.clone();
         let cgroup_root = self.host.root().display().to_string();
+        let static_problems = self.static_problems.borrow().clone();
         let node = self.daemon.read(|node| v1::Node {
             name,
+            static_problems,
             capacity: Some(node.policy().capacity.into()),
             allocatable: Some(node.policy().allocatable.into()),
             charged: Some(node.charged().into()),

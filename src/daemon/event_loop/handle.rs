@@ -142,6 +142,11 @@ impl Handle {
         self.change_size(key, wait, |node, key, now| node.wake(key, options, now)).await
     }
 
+    /// Waits until the pod's present size has an outcome. It changes nothing.
+    pub async fn settle(&self, key: PodKey) -> Result<Answer, Error> {
+        self.change_size(key, None, |node, key, _| node.find(key).map(|pod| pod.uid)).await
+    }
+
     async fn change_size(
         &self,
         key: PodKey,

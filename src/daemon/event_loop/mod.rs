@@ -192,12 +192,12 @@ impl EventLoop {
 
     /// Stores all that is unsaved. The loop does so by itself, except before it is dropped.
     pub fn save(&mut self, io: &mut impl Io) -> Result<(), store::Error> {
-        let (events, oldest_event) = self.node.unsaved_events();
+        let (events, removed_events) = self.node.unsaved_events();
         let pods = self.node.unsaved().uids().map(|uid| (uid, self.node.pod(uid).map(Arc::as_ref)));
         let batch = Batch {
             pods: pods.collect(),
             events: events.collect(),
-            oldest_event,
+            removed_events,
             catalog: self.node.unsaved_catalog(),
         };
         io.commit(&batch)?;

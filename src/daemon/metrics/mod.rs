@@ -1,7 +1,8 @@
-//! Prometheus metrics. Every label value is a constant, so nothing that a user writes can appear in them.
+//! Prometheus metrics. Outside [`pods`], every label value is a constant, so the number of series is fixed.
 
 mod gauges;
 mod http;
+pub mod pods;
 
 use std::sync::atomic::AtomicU64;
 

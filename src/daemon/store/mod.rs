@@ -31,7 +31,7 @@ const MIGRATIONS: [&str; 5] = [
     "",
     // Format 4 adds timed resizes, parking, boosts and quotas, which an older version would forget.
     "",
-    // Format 5 adds memory ceilings and reasons of events, which an older version could not read.
+    // Format 5 adds memory ceilings, adoption rules, Podman and reasons of events, which an older version could not read.
     "",
 ];
 
@@ -86,8 +86,6 @@ pub struct Store {
     /// The size of the database file, which includes its reserve.
     file_bytes: u64,
     watermark: Option<Watermark>,
-    /// The events with a lower sequence number have been removed.
-    oldest_event: u64,
 }
 
 /// Changes that are stored together or not at all.
@@ -96,8 +94,8 @@ pub struct Batch<'a> {
     /// `None` removes the pod.
     pub pods: Vec<(Uid, Option<&'a Pod>)>,
     pub events: Vec<&'a Event>,
-    /// Events with a lower sequence number are removed.
-    pub oldest_event: u64,
+    /// These are sequence numbers.
+    pub removed_events: &'a [u64],
     /// `None` leaves the stored catalog unchanged.
     pub catalog: Option<&'a Catalog>,
 }
@@ -198,7 +196,6 @@ impl Store {
             files: Files::default(),
             file_bytes: 0,
             watermark: None,
-            oldest_event: 0,
         })
     }
 
@@ -247,17 +244,15 @@ impl Store {
     fn commit_once(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         // This avoids rusqlite's `Transaction`, which compiles BEGIN and COMMIT again each time.
         let run = |db: &Connection, statement| db.prepare_cached(statement)?.execute([]);
-        let trims = batch.oldest_event > self.oldest_event;
         self.with_db(|db| {
             run(db, "BEGIN IMMEDIATE")?;
-            let result = write_batch(db, batch, trims).and_then(|()| run(db, "COMMIT"));
+            let result = write_batch(db, batch).and_then(|()| run(db, "COMMIT"));
             if !db.is_autocommit() {
                 run(db, "ROLLBACK")?;
             }
             result
-        })?;
-        self.oldest_event = batch.oldest_event;
-        Ok(())
+        })
+        .map(drop)
     }
 
     /// Records how far the store has come. Call this after a commit, once the callers that waited for it have
@@ -308,7 +303,7 @@ impl Store {
     }
 }
 
-fn write_batch(db: &Connection, batch: &Batch<'_>, trims_events: bool) -> rusqlite::Result<()> {
+fn write_batch(db: &Connection, batch: &Batch<'_>) -> rusqlite::Result<()> {
     let sequence = |number: u64| i64::try_from(number).unwrap_or(i64::MAX);
     for (uid, pod) in &batch.pods {
         match pod {
@@ -322,9 +317,8 @@ fn write_batch(db: &Connection, batch: &Batch<'_>, trims_events: bool) -> rusqli
     for event in &batch.events {
         insert.execute(params![sequence(event.sequence), to_json(event)?])?;
     }
-    if trims_events {
-        db.prepare_cached("DELETE FROM events WHERE sequence < ?1")?
-            .execute([sequence(batch.oldest_event)])?;
+    for &removed in batch.removed_events {
+        db.prepare_cached("DELETE FROM events WHERE sequence = ?1")?.execute([sequence(removed)])?;
     }
     if let Some(catalog) = batch.catalog {
         db.execute("INSERT OR REPLACE INTO settings VALUES ('catalog', ?1)", [to_json(catalog)?])?;

@@ -38,7 +38,9 @@ fn what_is_committed_comes_back_whole() {
     let (pods, events) = sample();
     assert_eq!((store.pods().unwrap(), store.events().unwrap()), (pods.clone(), events.clone()));
 
-    store.commit(&Batch { pods: vec![(pods[0].uid, None)], oldest_event: 3, ..Batch::default() }).unwrap();
+    store
+        .commit(&Batch { pods: vec![(pods[0].uid, None)], removed_events: &[1, 2], ..Batch::default() })
+        .unwrap();
     assert_eq!((store.pods().unwrap(), store.events().unwrap()), (pods[1..].to_vec(), events[2..].to_vec()));
 }
 

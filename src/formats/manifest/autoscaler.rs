@@ -39,7 +39,7 @@ pub fn read(object: &Field<'_>) -> Result<ScalingPolicy, Invalid> {
     let spec =
         mapping_without_nulls(&spec_field, &["selector", "updatePolicy", "resourcePolicy", "scaleToZero"])?;
 
-    let keys = ["updateMode", "yieldFor", "heldForAtMost", "cpuHalfLife", "memoryHalfLife"];
+    let keys = ["updateMode", "yieldFor", "heldForAtMost", "cpuHalfLife", "memoryHalfLife", "useHistory"];
     let update = spec.read("updatePolicy", |field| mapping_without_nulls(field, &keys))?;
     let setting = |key| update.as_ref().and_then(|update| update.get(key));
     let duration = |key, default_seconds| match setting(key) {
@@ -58,6 +58,7 @@ pub fn read(object: &Field<'_>) -> Result<ScalingPolicy, Invalid> {
             cpu: duration("cpuHalfLife", 10)?,
             memory: duration("memoryHalfLife", 300)?,
         },
+        uses_history: setting("useHistory").as_ref().map_or(Ok(true), Field::boolean)?,
         containers: spec.read("resourcePolicy", container_policies)?.unwrap_or_default(),
         scale_to_zero: spec.read("scaleToZero", scale_to_zero)?,
     })

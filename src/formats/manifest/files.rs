@@ -42,12 +42,20 @@ pub fn read_policy<T>(
     Ok(all)
 }
 
-/// Returns the manifests in a folder, sorted by name, or else `path` itself. Like kubectl, it skips
-/// subfolders.
+/// Returns the manifests in a folder, of which there must be one, or else `path` itself.
 pub fn files_in(path: &Path) -> Result<Vec<PathBuf>, Invalid> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
+    let files = manifests_in_folder(path)?;
+    if files.is_empty() {
+        reject!("{} holds no file that ends in .yaml, .yml or .json", path.display());
+    }
+    Ok(files)
+}
+
+/// They are sorted by name. Like kubectl, it skips subfolders.
+pub fn manifests_in_folder(path: &Path) -> Result<Vec<PathBuf>, Invalid> {
     let listing = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> =
         listing.map_err(|cause| Invalid(format!("cannot list {}: {cause}", path.display())))?;
@@ -57,8 +65,5 @@ pub fn files_in(path: &Path) -> Result<Vec<PathBuf>, Invalid> {
     };
     files.retain(|file| is_manifest(file) && !file.is_dir());
     files.sort();
-    if files.is_empty() {
-        reject!("{} holds no file that ends in .yaml, .yml or .json", path.display());
-    }
     Ok(files)
 }

@@ -1,5 +1,6 @@
 //! Converts Kubernetes manifests, in YAML or JSON, to and from the model.
 
+mod adoption_rule;
 mod autoscaler;
 mod budget;
 mod catalog;
@@ -23,12 +24,12 @@ mod yaml;
 mod tests;
 
 use crate::model::{
-    Budget, Invalid, LimitRange, Namespace, NodeSettings, PodDefinition, PriorityClass, Quota, ScalingPolicy,
-    closest, reject,
+    AdoptionRule, Budget, Invalid, LimitRange, Namespace, NodeSettings, PodDefinition, PriorityClass, Quota,
+    ScalingPolicy, closest, reject,
 };
 
 pub use field::Field;
-pub use files::{files_in, read_all, read_file, read_policy};
+pub use files::{files_in, manifests_in_folder, read_all, read_file, read_policy};
 pub use node::node_to_json;
 pub use patch::Patch;
 pub use quota::quota_to_json;
@@ -36,7 +37,8 @@ pub use resources::ResourceRequirements;
 pub use write::{pod_to_json, pod_to_short_json, without_empty};
 pub use yaml::{Yaml, documents, to_yaml};
 
-const KINDS: [&str; 7] = ["Pod", "PriorityClass", "Namespace", "LimitRange", "ResourceQuota", "Node", "List"];
+const KINDS: [&str; 8] =
+    ["Pod", adoption_rule::KIND, "PriorityClass", "Namespace", "LimitRange", "ResourceQuota", "Node", "List"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Manifest {
@@ -48,6 +50,7 @@ pub struct Manifest {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Object {
     Pod(Box<PodDefinition>),
+    Rule(Box<AdoptionRule>),
     PriorityClass(PriorityClass),
     Namespace(Namespace),
     LimitRange(Box<LimitRange>),
@@ -61,6 +64,7 @@ impl Object {
     pub fn title(&self) -> String {
         match self {
             Self::Pod(pod) => format!("pod/{}", pod.key.name),
+            Self::Rule(rule) => format!("adoptionrule/{}", rule.name),
             Self::PriorityClass(class) => format!("priorityclass/{}", class.name),
             Self::Namespace(namespace) => format!("namespace/{}", namespace.name),
             Self::LimitRange(range) => format!("limitrange/{}", range.name),
@@ -73,14 +77,34 @@ impl Object {
     pub fn namespace(&self) -> Option<&str> {
         match self {
             Self::Pod(pod) => Some(&pod.key.namespace),
+            Self::Rule(rule) => Some(&rule.namespace),
             Self::LimitRange(range) => Some(&range.namespace),
             Self::Quota(quota) => Some(&quota.namespace),
             Self::PriorityClass(_) | Self::Namespace(_) | Self::Node(..) => None,
         }
     }
 
+    /// Objects are applied in this order: a pod may refer to the others, and a rule must not take a pod's workload.
+    pub fn place_in_order(&self) -> u8 {
+        match self {
+            Self::Pod(_) => 1,
+            Self::Rule(_) => 2,
+            _ => 0,
+        }
+    }
+
+    /// Returns the object as a person would write it, without a status and the defaults of a pod.
+    pub fn to_manifest(&self) -> serde_json::Value {
+        let mut object = if let Self::Pod(pod) = self { pod_to_short_json(pod) } else { self.to_json() };
+        if let Some(fields) = object.as_object_mut() {
+            fields.shift_remove("status");
+        }
+        object
+    }
+
     pub fn to_json(&self) -> serde_json::Value {
         match self {
+            Self::Rule(rule) => adoption_rule::to_json(rule),
             Self::Pod(pod) => pod_to_json(pod),
             Self::PriorityClass(class) => catalog::priority_class_to_json(class),
             Self::Namespace(namespace) => catalog::namespace_to_json(namespace),
@@ -140,6 +164,7 @@ fn read_object(field: &Field<'_>, kind: &Field<'_>, namespace: Option<&str>) -> 
     let mut ignored = Vec::new();
     let object = match &*kind.text()? {
         "Pod" => Object::Pod(Box::new(pod::read(field, namespace, &mut ignored)?)),
+        adoption_rule::KIND => Object::Rule(Box::new(adoption_rule::read(field, namespace, &mut ignored)?)),
         "PriorityClass" => Object::PriorityClass(catalog::priority_class(field, &mut ignored)?),
         "Namespace" => Object::Namespace(catalog::namespace(field, &mut ignored)?),
         "LimitRange" => Object::LimitRange(Box::new(limit_range::read(field, namespace, &mut ignored)?)),

@@ -1,5 +1,6 @@
 //! Converts between the model and protobuf, for both the daemon and its clients.
 
+mod adoption_rule;
 mod catalog;
 mod change;
 mod definition;

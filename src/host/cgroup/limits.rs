@@ -173,6 +173,7 @@ impl Dir {
             pressure: PerResource::from_fn(pressure),
             memory_pressure: self.memory_pressure()?,
             oom_kills: self.oom_kills()?,
+            peak_memory: self.lifetime_peak()?,
         })
     }
 

@@ -22,7 +22,7 @@ pub static KIND: AdoptedKind = AdoptedKind {
     stored_name: "Docker",
     name_placeholder: "NAME",
     flag_value_name: "NAME",
-    flag_help: "A running Docker container",
+    flag_help: "A running Docker container, or a pattern",
     parse_name: |name| ENGINE.parse_name(name),
     check_annotations: |annotations| ENGINE.check_annotations(annotations),
     client_warning: || docker_host_warning(env::var_os(DOCKER_HOST).as_deref()),

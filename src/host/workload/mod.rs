@@ -8,6 +8,7 @@
 mod adopted;
 mod docker;
 mod engine;
+pub mod patterns;
 mod plain_cgroup;
 mod podman;
 mod process;
@@ -21,13 +22,15 @@ use crate::host::actuate::PodCgroups;
 use crate::host::cgroup::{self, BrakeWatch, ChainReader, EditWatch, Root};
 use crate::host::runtime::{Guard, Link, StateDir};
 use crate::model::{
-    ADOPT_ANNOTATION, Annotations, Credentials, Invalid, Level, LimitChain, Owner, Pod, PodDefinition,
-    PodSpec, Usage, did_you_mean, reject,
+    ADOPT_ANNOTATION, Adoption, Annotations, Credentials, Invalid, Level, LimitChain, Owner, Pod,
+    PodDefinition, PodSpec, Usage, did_you_mean, reject,
 };
 use crate::node::{PodFact, RunReport};
 
+#[cfg(test)]
+pub use adopted::Following;
 pub use adopted::{
-    Adopted, AdoptedKind, Following, Inventory, Listing, Names, OnChange, OwnerContext, Owners, ProbePlace,
+    Adopted, AdoptedKind, Inventory, Listing, Names, OnChange, OwnerContext, Owners, ProbePlace,
 };
 pub use systemd::lift_unit_brakes;
 
@@ -41,6 +44,10 @@ static STARTED_KINDS: &[&StartedKind] = &[&process::KIND];
 pub trait Workload {
     /// Makes or finds the cgroups that plans will write to.
     fn prepare(&self) -> Prepared;
+    /// Looks for a workload that has not run yet, and returns what its pod would adopt.
+    fn find_awaited(&self) -> Result<Option<Adoption>, String> {
+        Ok(None)
+    }
     /// Opens the cgroups where they were last seen. It makes none, and does not ask an owner.
     fn open_cgroups(&self) -> Result<PodCgroups, cgroup::Error>;
     fn usage(&self, container: usize) -> Result<Usage, cgroup::Error>;
@@ -86,6 +93,11 @@ pub enum NewPodError {
 impl NewPodError {
     pub fn not_found(owner: &Owner) -> Self {
         Self::NotFound(format!("{owner} does not exist"))
+    }
+
+    /// Whether the workload may be there later.
+    pub fn is_absence(&self) -> bool {
+        !matches!(self, Self::Invalid(_))
     }
 
     /// If the name may be wrong, adds the running workloads that may have been meant.

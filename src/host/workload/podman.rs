@@ -23,7 +23,7 @@ pub static KIND: AdoptedKind = AdoptedKind {
     stored_name: "Podman",
     name_placeholder: "NAME",
     flag_value_name: "NAME",
-    flag_help: "A running Podman container",
+    flag_help: "A running Podman container, or a pattern",
     parse_name: |name| ENGINE.parse_name(name),
     check_annotations: |annotations| ENGINE.check_annotations(annotations),
     client_warning: || None,

@@ -40,7 +40,7 @@ pub static KIND: AdoptedKind = AdoptedKind {
     stored_name: "Unit",
     name_placeholder: "NAME",
     flag_value_name: "UNIT",
-    flag_help: "A running systemd service, scope or slice",
+    flag_help: "A running systemd service, scope or slice, or a pattern",
     parse_name,
     check_annotations: |_| Ok(()),
     client_warning: || None,

@@ -5,7 +5,9 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AdmissionFailure, Amounts, Handover, Level, Outcome, Pod, PodKey, Sizing, Wait};
+use crate::model::{
+    AdmissionFailure, Amounts, Handover, Level, Obstacle, Outcome, Pod, PodKey, Sizing, Wait,
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Admission {
@@ -105,6 +107,9 @@ impl Pod {
     pub fn outcome(&self) -> Outcome {
         match (&self.admission.pending, &self.status.in_progress) {
             (Some(pending), _) => Outcome::NotAdmitted(pending.failure.clone()),
+            (None, _) if self.is_awaited() => Outcome::InProgress(Some(Obstacle::Failed(
+                "its workload has not run yet, and gets its limits when it does".to_owned(),
+            ))),
             (None, Some(in_progress)) => Outcome::InProgress(in_progress.obstacle.clone()),
             (None, None) => Outcome::Applied,
         }

@@ -43,7 +43,7 @@ pub type OwnerSettings = BTreeMap<String, u64>;
 pub struct Adoption {
     /// The name in it is the one that the owner itself uses, not an alias or an id.
     pub owner: Owner,
-    /// The workload's cgroup, as last seen.
+    /// The workload's cgroup, as last seen. It is empty while the workload [is awaited](Self::is_awaited).
     pub path: PathBuf,
     /// Identifies that cgroup among all that have had its path. It is `None` while the workload is stopped.
     pub incarnation: Option<String>,
@@ -109,6 +109,29 @@ impl fmt::Display for Owner {
 }
 
 impl Adoption {
+    /// The adoption of a workload of which nothing has been seen yet.
+    pub fn awaiting(owner: Owner) -> Self {
+        Self {
+            owner,
+            path: PathBuf::new(),
+            incarnation: None,
+            first: FileValues::default(),
+            first_settings: OwnerSettings::new(),
+            left_alone: FileValues::default(),
+            untouched: File::ALL.to_vec(),
+            cpu_request_is_copied: false,
+            unrestartable: None,
+            drifted: false,
+            restoring: false,
+            oom_kills: OomKills::default(),
+        }
+    }
+
+    /// The workload has not run since its pod was made, so nothing of it has been read or changed.
+    pub fn is_awaited(&self) -> bool {
+        self.path.as_os_str().is_empty()
+    }
+
     pub fn first_limits(&self) -> PerResource<Option<u64>> {
         PerResource {
             cpu: self.first[File::CpuMax].number().map(|quota| quota.div_ceil(CPU_PERIOD_MICROS / 1000)),
@@ -144,6 +167,7 @@ impl Adoption {
     }
 
     pub fn overlaps(&self, path: &Path) -> bool {
-        self.path.starts_with(path) || path.starts_with(&self.path)
+        let are_known = !self.is_awaited() && !path.as_os_str().is_empty();
+        are_known && (self.path.starts_with(path) || path.starts_with(&self.path))
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::model::{BoostAmount, Invalid, closest, parse_ceiling, parse_duration, reject};
+use crate::model::{
+    BoostAmount, Invalid, RULE_GENERATION_ANNOTATION, closest, parse_ceiling, parse_duration, reject,
+};
 
 pub const QOS_ANNOTATION: &str = "resizelet/qos";
 pub const ADOPT_ANNOTATION: &str = "resizelet/adopt";
@@ -107,6 +109,7 @@ impl Annotations {
             (EVICTABLE_ANNOTATION, _) => reject!("{value:?} is neither \"true\" nor \"false\""),
             (BOOST_ANNOTATION, _) => self.boost = Some(value.parse()?),
             (BOOST_TIMEOUT, _) => self.boost_timeout = Some(parse_duration(value)?),
+            (RULE_GENERATION_ANNOTATION, _) => {}
             _ => match closest(key, ALL) {
                 Some(likely) => reject!("it is not known; did you mean {likely}?"),
                 None => reject!("it is not one of {}", ALL.join(", ")),

@@ -65,6 +65,7 @@ pub enum EventReason {
     HookFailed,
     Recreating,
     ControllerWarning,
+    NotAdopted,
 }
 
 impl EventReason {

@@ -7,6 +7,7 @@ pub mod author;
 pub mod boost;
 pub mod capabilities;
 pub mod ceiling;
+mod declared;
 pub mod event;
 pub mod hold;
 pub mod hook;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     Adoption, BrakeStatus, Exit, Hold, HookState, Level, Obstacle, Pod, ProcessId, Resource, Resources,
-    RestartPolicy, Role, Sizing, TrialUnderWay,
+    RestartPolicy, Role, Sizing, TrialUnderWay, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,6 +83,29 @@ pub struct ContainerStatus {
     pub unchecked_limit: Option<u64>,
     #[serde(rename = "told", default, skip_serializing_if = "Option::is_none")]
     pub hook_state: Option<HookState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub final_usage: Option<FinalUsage>,
+}
+
+/// What a container had used in all its runs when its pod ended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FinalUsage {
+    /// This includes the cache. It is `None` on a kernel without `memory.peak`.
+    pub peak_memory: Option<u64>,
+    pub cpu_micros: u64,
+    pub cpu_periods: u64,
+    pub cpu_throttled_periods: u64,
+}
+
+impl From<Usage> for FinalUsage {
+    fn from(Usage { cpu, peak_memory, .. }: Usage) -> Self {
+        Self {
+            peak_memory,
+            cpu_micros: cpu.used_micros,
+            cpu_periods: cpu.periods,
+            cpu_throttled_periods: cpu.throttled_periods.max(cpu.pod_throttled_periods),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -252,6 +275,10 @@ impl Pod {
 
     pub fn has_drifted(&self) -> bool {
         self.status.adoption.as_ref().is_some_and(|adoption| adoption.drifted)
+    }
+
+    pub fn is_awaited(&self) -> bool {
+        self.status.adoption.as_ref().is_some_and(Adoption::is_awaited)
     }
 
     pub fn is_restoring(&self) -> bool {

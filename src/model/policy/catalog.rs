@@ -1,13 +1,13 @@
-//! The objects that the node stores besides pods: priority classes, namespaces, LimitRanges, quotas and its
-//! own Node object.
+//! The objects that the node stores besides pods: priority classes, namespaces, LimitRanges, quotas, adoption
+//! rules and its own Node object.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Invalid, LimitRange, PodSpec, PreemptionPolicy, Quota, check_dns_label, check_key, check_label,
-    check_subdomain, closest, reject,
+    Invalid, LimitRange, PodKey, PodSpec, PreemptionPolicy, Quota, StoredRule, check_dns_label, check_key,
+    check_label, check_subdomain, closest, reject,
 };
 
 pub const NODE_CRITICAL: &str = "system-node-critical";
@@ -43,6 +43,21 @@ pub struct Catalog {
     pub limit_ranges: ByNamespace<LimitRange>,
     #[serde(default)]
     pub quotas: ByNamespace<Quota>,
+    #[serde(default)]
+    pub rules: ByNamespace<StoredRule>,
+    /// The objects that were last applied from `staticPodPath`. Each is removed once its manifest is gone.
+    #[serde(default)]
+    pub static_objects: BTreeSet<StaticObject>,
+}
+
+/// Namespaces are not among these, because the removal of one would delete pods that were never in the folder.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum StaticObject {
+    Rule { namespace: String, name: String },
+    Pod(PodKey),
+    LimitRange { namespace: String, name: String },
+    Quota { namespace: String, name: String },
+    PriorityClass(String),
 }
 
 /// Objects that are keyed by namespace and then by name.
@@ -52,6 +67,14 @@ pub struct ByNamespace<T>(BTreeMap<String, BTreeMap<String, T>>);
 impl<T> ByNamespace<T> {
     pub fn of(&self, namespace: &str) -> impl Iterator<Item = &T> + use<'_, T> {
         self.0.get(namespace).into_iter().flat_map(BTreeMap::values)
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Option<&T> {
+        self.0.get(namespace)?.get(name)
+    }
+
+    pub fn get_mut(&mut self, namespace: &str, name: &str) -> Option<&mut T> {
+        self.0.get_mut(namespace)?.get_mut(name)
     }
 
     /// An empty `namespace` means all.

@@ -19,6 +19,8 @@ pub struct ScalingPolicy {
     pub held_for_at_most: Duration,
     /// A peak in the usage history decays with this half-life.
     pub half_life: PerResource<Duration>,
+    /// No request falls below what the daemon's history of days calls for.
+    pub uses_history: bool,
     /// The key is a container's name, or `*` for all containers that are not named.
     pub containers: BTreeMap<String, ContainerPolicy>,
     pub scale_to_zero: Option<ScaleToZero>,

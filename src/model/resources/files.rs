@@ -154,4 +154,6 @@ pub struct Usage {
     pub pressure: PerResource<Option<f32>>,
     pub memory_pressure: crate::model::MemoryPressure,
     pub oom_kills: u64,
+    /// The highest `memory.total` since the cgroup was made. It is `None` on a kernel without `memory.peak`.
+    pub peak_memory: Option<u64>,
 }

@@ -1,10 +1,10 @@
-//! What limits a workload that has an owner, and how such a workload is released.
+//! What limits a workload that has an owner, and how such a workload is adopted and released.
 
 use std::path::Path;
 
 use crate::model::{
-    AdmissionFailure, Adoption, Change, Deletion, EventReason, File, Invalid, NodePolicy, Pod, Resource,
-    Sizing, SizingChange, Uid, reject,
+    AdmissionFailure, Adoption, Change, ContainerState, Deletion, EventReason, File, InProgress, Invalid,
+    NodePolicy, PerResource, Pod, Resource, Resources, Sizing, SizingChange, Uid, reject,
 };
 use crate::node::now::Now;
 use crate::node::owner_settings::claim_files;
@@ -22,6 +22,23 @@ pub fn check_no_overlap(state: &State, adoption: &Adoption, path: &Path, own: Ui
         }
     }
     Ok(())
+}
+
+/// An adopted workload runs with the limits that it has, so getting its allocation is a resize like any other.
+pub fn mark_as_running(pod: &mut Pod, adoption: Adoption, now: Now) {
+    let (wanted, limits) = (pod.admission.allocated.containers[0], adoption.first_limits());
+    let requests = PerResource::from_fn(|resource| {
+        wanted.requests[resource].map(|request| request.min(limits[resource].unwrap_or(request)))
+    });
+    let status = &mut pod.status;
+    status.actuated.containers[0] = Resources { requests, limits };
+    status.containers[0].state =
+        ContainerState::Running { since: now.wall, process: None, started_with: wanted };
+    status.containers[0].runs = 1;
+    status.in_progress = Some(InProgress::new(pod.intent.generation, now.wall));
+    status.started_at = Some(now.wall);
+    status.adoption = Some(adoption);
+    claim_files(pod);
 }
 
 /// Checks that the pod's owner, if it has one, can give it its desired size.

@@ -5,7 +5,7 @@ use super::own_size;
 use super::stop::{report_failed_kill, stop};
 use super::task::Task;
 use super::work::Work;
-use crate::model::{Amounts, Pod, Role, Uid};
+use crate::model::{Amounts, FinalUsage, Pod, Role, Uid};
 use crate::node::now::Now;
 use crate::node::overrides::{debts, loans};
 use crate::node::state::{Save, State, Timer};
@@ -16,7 +16,7 @@ pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<
     end_resizes(state, uid, now);
     let mut tasks = Vec::from_iter(work.job.cancel_plan());
     let Some(pod) = state.pod(uid) else { return tasks };
-    if pod.status.finished_at.is_none() && !work.job.is_tearing_down() {
+    if pod.status.finished_at.is_none() && !work.job.is_tearing_down() && !pod.is_awaited() {
         tasks.extend(work.brake_checks.lift_all(state, &pod, now));
     }
     if !work.retry.is_due(now) {
@@ -66,7 +66,7 @@ fn end_resizes(state: &mut State, uid: Uid, now: Now) {
     let debts = debts::take(state, &pod);
     loans::repay(state, uid, debts, now);
     state.edit_without_reconciling(uid, Save::Later, |pod| {
-        if let Some(own) = own_size::due_to(pod) {
+        if let Some(own) = own_size::due_to(pod).filter(|_| !pod.is_awaited()) {
             pod.overrides.own_size = Some(Box::new(own));
             pod.overrides.lent.clear();
         }
@@ -100,12 +100,21 @@ fn next_to_stop(pod: &Pod) -> Vec<usize> {
     next
 }
 
-pub fn handle_torn_down(state: &mut State, work: &mut Work, pod: &Pod, result: Result<(), String>, now: Now) {
+pub fn handle_torn_down(
+    state: &mut State,
+    work: &mut Work,
+    pod: &Pod,
+    result: Result<Vec<Option<FinalUsage>>, String>,
+    now: Now,
+) {
     let Some(Job::TearingDown { discard }) = work.job.finish() else { return };
     match result {
         Err(why) => report_failed_kill(state, work, pod, why, now),
-        Ok(()) if discard => state.remove(pod.uid),
-        Ok(()) => state.edit(pod.uid, Save::Now, |pod| {
+        Ok(_) if discard => state.remove(pod.uid),
+        Ok(usages) => state.edit(pod.uid, Save::Now, |pod| {
+            for (container, usage) in pod.status.containers.iter_mut().zip(usages) {
+                container.final_usage = usage;
+            }
             pod.status.finished_at = Some(now.wall);
             pod.admission.charged = Amounts::default();
         }),

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use crate::model::{
-    HookCall, Leftover, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues, Run, RunEnd, Uid,
+    Adoption, FinalUsage, HookCall, Leftover, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues,
+    Run, RunEnd, Uid,
 };
 use crate::sizing::brake::BrakeSample;
 
@@ -29,6 +30,8 @@ pub enum PodFact {
     Prepared(Result<PodValues, String>),
     /// This takes the place of `Prepared` for a workload with an owner.
     Observed(Box<Observation>),
+    /// It is `None` while the workload does not run. The error says why it runs and cannot be adopted.
+    FoundAwaited(Result<Option<Box<Adoption>>, String>),
     StartedByOwner(Result<(), String>),
     Progressed(PlanProgress),
     Applied(PlanReport),
@@ -46,7 +49,8 @@ pub enum PodFact {
     ReadinessProbed(usize, u32, Result<(), String>),
     HookCalled(Box<HookCall>, Result<(), String>),
     SizeRestored(Result<(), String>),
-    TornDown(Result<(), String>),
+    /// It has the usage of each container that could be read.
+    TornDown(Result<Vec<Option<FinalUsage>>, String>),
 }
 
 #[derive(Debug, Default)]

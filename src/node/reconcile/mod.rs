@@ -4,6 +4,7 @@
 mod actual;
 mod adopted;
 mod adopted_runs;
+mod awaited;
 mod brake_checks;
 mod brake_wait;
 mod ceiling;
@@ -25,6 +26,7 @@ mod readiness;
 mod retention;
 mod retry;
 mod runs;
+mod search;
 mod stall;
 mod start;
 mod stop;
@@ -169,6 +171,9 @@ impl Reconciler {
 fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<Task> {
     preemption::expire_reservation_when_due(state, uid, now);
     timed::revert_when_due(state, uid, now);
+    if state.ledger().get(uid).is_some_and(|pod| pod.is_awaited()) {
+        return awaited::reconcile(state, work, uid, now);
+    }
     start::adjust_boosts(state, work, uid, now);
     work.ceiling.follow(state, uid, work.files.values(), now);
     work.growth.admit(state, uid, &work.job, &mut work.retry, now);
@@ -198,6 +203,7 @@ fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact,
     match fact {
         PodFact::Prepared(values) => progress::handle_prepared(state, work, pod, values, now),
         PodFact::Observed(observation) => adopted::handle_observed(state, work, pod, *observation, now),
+        PodFact::FoundAwaited(found) => awaited::handle_found(state, work, pod, found, now),
         PodFact::Edited => work.files.handle_edited(state, pod.uid, now),
         PodFact::Progressed(progress) => progress::handle_progressed(state, work, pod, progress, now),
         PodFact::Applied(report) => {

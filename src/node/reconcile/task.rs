@@ -21,6 +21,8 @@ pub enum Task {
     /// Make the pod's cgroups if they are missing, read their files, and answer `Prepared`. For a
     /// workload with an owner, look up what has its name, and answer `Observed`.
     Prepare,
+    /// Look whether the awaited workload runs, and answer `FoundAwaited`.
+    FindAwaited,
     /// Carry out the plan. Answer `Progressed` any number of times, and then `Applied`.
     Apply(Box<Plan>),
     /// Have the plan under way go on with these writes, without ending its trial. It answers `Progressed` once it
@@ -74,6 +76,7 @@ impl Task {
         !matches!(
             self,
             Self::Prepare
+                | Self::FindAwaited
                 | Self::ReadMemoryUsage
                 | Self::CheckBrakes(_)
                 | Self::Start { .. }

@@ -10,6 +10,7 @@ use super::job::CurrentJob;
 use super::readiness::Readiness;
 use super::retention::Retention;
 use super::retry::Retry;
+use super::search::Search;
 use super::stall::StallWatch;
 use crate::node::state::Hint;
 use crate::sizing::Cooldown;
@@ -29,6 +30,7 @@ pub struct Work {
     /// The ceiling at the last plan. A new one needs a plan to mark its brakes, even if no file changes.
     pub planned_ceiling: Option<u64>,
     pub retention: Retention,
+    pub search: Search,
     /// An attempt to give the ending pod its own size back has failed.
     pub own_size_has_failed: bool,
 }
@@ -49,6 +51,7 @@ impl Work {
             brake_checks: BrakeChecks::default(),
             planned_ceiling: None,
             retention: Retention::default(),
+            search: Search::default(),
             own_size_has_failed: false,
         }
     }

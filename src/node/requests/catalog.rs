@@ -1,6 +1,8 @@
 //! Requests about priority classes, namespaces and their rules, and the Node object.
 
-use crate::model::{LimitRange, Namespace, NodeSettings, PriorityClass, Quota};
+use std::collections::BTreeSet;
+
+use crate::model::{LimitRange, Namespace, NodeSettings, PriorityClass, Quota, StaticObject};
 use crate::node::Node;
 use crate::node::refusal::Refusal;
 
@@ -63,6 +65,10 @@ impl Node {
 
     pub fn delete_quota(&mut self, namespace: &str, name: &str) -> Result<(), Refusal> {
         require_removed(self.state.edit_catalog().quotas.remove(namespace, name), "resource quota", name)
+    }
+
+    pub fn set_static_objects(&mut self, objects: BTreeSet<StaticObject>) {
+        self.state.edit_catalog().static_objects = objects;
     }
 
     /// Turning preemption off stops no eviction that has begun.

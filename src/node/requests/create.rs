@@ -1,14 +1,13 @@
 //! Creating a pod, or adopting a workload that runs already.
 
 use crate::model::{
-    Adoption, Amounts, Annotations, ContainerState, Creation, Credentials, Deletion, EventReason, File,
-    InProgress, PerResource, Pod, PodDefinition, Precedence, Resource, Resources, Uid, validate_ceiling,
+    Adoption, Amounts, Annotations, Creation, Credentials, Deletion, EventReason, File, Pod, PodDefinition,
+    Precedence, Resource, Resources, Uid, validate_ceiling,
 };
 use crate::node::Node;
-use crate::node::allocate::adoption::{check_no_overlap, check_owner_supports_desired};
+use crate::node::allocate::adoption::{check_no_overlap, check_owner_supports_desired, mark_as_running};
 use crate::node::allocate::{fit, namespace_rules};
 use crate::node::now::Now;
-use crate::node::owner_settings::claim_files;
 use crate::node::refusal::Refusal;
 use crate::node::state::State;
 
@@ -61,8 +60,12 @@ impl Node {
         if annotations.adopts.is_some() {
             // The API skips the lookup if the name is taken, and that pod may have been removed since.
             let adoption = adoption.ok_or_else(|| Refusal::Ended(pod.key.clone()))?;
-            mark_as_running(&mut pod, adoption, now);
-            check_owner_supports_desired(state.policy(), &pod).map_err(Refusal::NoRoom)?;
+            if adoption.is_awaited() {
+                pod.status.adoption = Some(adoption);
+            } else {
+                mark_as_running(&mut pod, adoption, now);
+                check_owner_supports_desired(state.policy(), &pod).map_err(Refusal::NoRoom)?;
+            }
         }
         stay_within_max_pods(state, now)?;
         state.record(&pod, EventReason::Admitted, format!("admitted with requests {requests}"), now);
@@ -78,23 +81,6 @@ fn note_named_values(adoption: &mut Adoption, definition: &PodDefinition) {
         adoption.untouched.retain(|&file| file != File::limit_of(resource));
     }
     adoption.cpu_request_is_copied = named.requests.cpu.is_none() && named.limits.cpu.is_none();
-}
-
-/// An adopted workload runs with the limits that it has, so getting its allocation is a resize like any other.
-fn mark_as_running(pod: &mut Pod, adoption: Adoption, now: Now) {
-    let (wanted, limits) = (pod.admission.allocated.containers[0], adoption.first_limits());
-    let requests = PerResource::from_fn(|resource| {
-        wanted.requests[resource].map(|request| request.min(limits[resource].unwrap_or(request)))
-    });
-    let status = &mut pod.status;
-    status.actuated.containers[0] = Resources { requests, limits };
-    status.containers[0].state =
-        ContainerState::Running { since: now.wall, process: None, started_with: wanted };
-    status.containers[0].runs = 1;
-    status.in_progress = Some(InProgress::new(pod.intent.generation, now.wall));
-    status.started_at = Some(now.wall);
-    status.adoption = Some(adoption);
-    claim_files(pod);
 }
 
 /// At `maxPods`, the pod that ended first is deleted before its retention is over.

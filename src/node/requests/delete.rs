@@ -1,6 +1,6 @@
 //! Deleting pods and namespaces, and releasing adopted workloads.
 
-use crate::model::{DEFAULT_NAMESPACE, Deletion, Invalid, Namespace, Pod, PodKey, Uid, reject};
+use crate::model::{DEFAULT_NAMESPACE, Deletion, Invalid, Namespace, Pod, PodKey, StoredRule, Uid, reject};
 use crate::node::Node;
 use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::adoption;
@@ -35,6 +35,9 @@ impl Node {
         for pod in &pods {
             check_deletable(pod)?;
         }
+        if let Some(StoredRule { rule, .. }) = self.state.catalog().rules.of(name).next() {
+            reject!("namespace {name:?} has the {rule}; release that first");
+        }
         let catalog = self.state.edit_catalog();
         let had_limit_ranges = catalog.limit_ranges.remove_all(name);
         let had_quotas = catalog.quotas.remove_all(name);
@@ -61,6 +64,7 @@ impl Node {
         if !pod.capabilities().outlives_pod {
             reject!("{key} is not adopted; to end it, use delete");
         }
+        check_has_no_rule(&self.state, &pod)?;
         if pod.is_ending() {
             if restore && pod.intent.deletion.is_none() {
                 reject!(
@@ -93,8 +97,21 @@ fn check_deletable(pod: &Pod) -> Result<(), Invalid> {
     Ok(())
 }
 
+/// The rule would adopt the workload again at once.
+fn check_has_no_rule(state: &State, pod: &Pod) -> Result<(), Invalid> {
+    let rule = pod.rule_name().filter(|name| state.catalog().rules.get(&pod.key.namespace, name).is_some());
+    match rule.filter(|_| !pod.is_ending() && !pod.is_restoring()) {
+        Some(name) => reject!(
+            "{} belongs to the rule {name:?}. Exclude {} in that, or end the rule: resizectl release rule/{name}",
+            pod.key,
+            pod.target(0)
+        ),
+        None => Ok(()),
+    }
+}
+
 /// Refuses to release a pod with a temporary size, which would become permanent.
-fn check_has_no_override(pod: &Pod) -> Result<(), Invalid> {
+pub(super) fn check_has_no_override(pod: &Pod) -> Result<(), Invalid> {
     let (state, remedy) = if pod.overrides.parking.is_some() {
         ("is parked", "wake it")
     } else if pod.overrides.timed.is_some() {
@@ -110,7 +127,7 @@ fn check_has_no_override(pod: &Pod) -> Result<(), Invalid> {
     )
 }
 
-fn begin_restoring(state: &mut State, pod: &Pod, now: Now) {
+pub(super) fn begin_restoring(state: &mut State, pod: &Pod, now: Now) {
     state.edit(pod.uid, Save::Now, |pod| {
         pod.admission.stop_waiting();
         if let Some(timed) = &mut pod.overrides.timed {

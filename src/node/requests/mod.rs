@@ -7,6 +7,7 @@ mod create;
 mod delete;
 mod recommend;
 mod resize;
+mod rules;
 mod update;
 
 pub use catalog::Effect;

@@ -1,19 +1,21 @@
-//! The node's recent events.
+//! The node's events: all of the latest, and older ones of the pods that were still running when those would have gone.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{BTreeMap, VecDeque};
 
-use jiff::Timestamp;
+use crate::model::{Event, Uid};
 
-use crate::model::{Author, Event, EventReason, Pod};
-
-/// The oldest event goes when there are more than this.
-const KEPT: usize = 1000;
+const RECENT: usize = 1000;
+/// Beyond this many older events, the pod that has most loses its oldest.
+const OLDER: usize = 2000;
 /// The store drops this many events at once, so that most commits write one page less.
-const DROPPED_TOGETHER: u64 = 128;
+const DROPPED_TOGETHER: usize = 128;
 
 pub struct EventLog {
-    events: VecDeque<Event>,
+    recent: VecDeque<Event>,
+    older: BTreeMap<Uid, VecDeque<Event>>,
+    older_count: usize,
+    /// The sequence numbers of the events that have gone here, and that the store may still have.
+    dropped: Vec<u64>,
     next: u64,
     /// The store has the events whose sequence number is below this.
     saved_below: u64,
@@ -22,49 +24,45 @@ pub struct EventLog {
 }
 
 impl EventLog {
-    pub fn new(mut stored: Vec<Event>) -> Self {
-        stored.drain(..stored.len().saturating_sub(KEPT));
+    /// A [checkpoint](Self::checkpoint) must follow.
+    pub fn new(stored: Vec<Event>) -> Self {
         let next = stored.last().map_or(1, |event| event.sequence + 1);
-        Self { events: stored.into(), next, saved_below: next, checkpoint: next }
+        Self {
+            recent: stored.into(),
+            older: BTreeMap::new(),
+            older_count: 0,
+            dropped: Vec::new(),
+            next,
+            saved_below: next,
+            checkpoint: next,
+        }
     }
 
-    pub fn push(
-        &mut self,
-        pod: &Pod,
-        reason: EventReason,
-        message: String,
-        author: Option<Arc<Author>>,
-        at: Timestamp,
-    ) {
-        let sequence = self.next;
-        self.events.push_back(Event {
-            sequence,
-            at,
-            pod: pod.key.clone(),
-            uid: pod.uid,
-            reason,
-            message,
-            author,
-        });
+    /// It gives the event its sequence number.
+    pub fn push(&mut self, event: Event) {
+        self.recent.push_back(Event { sequence: self.next, ..event });
         self.next += 1;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Event> {
-        self.events.iter()
+        let mut older: Vec<&Event> = self.older.values().flatten().collect();
+        older.sort_unstable_by_key(|event| event.sequence);
+        older.into_iter().chain(&self.recent)
     }
 
+    /// It looks only at the recent events.
     pub fn starting_at(&self, sequence: u64) -> impl Iterator<Item = &Event> {
-        let count = self.events.iter().rev().take_while(|event| event.sequence >= sequence).count();
-        self.events.range(self.events.len() - count..)
+        let count = self.recent.iter().rev().take_while(|event| event.sequence >= sequence).count();
+        self.recent.range(self.recent.len() - count..)
     }
 
     pub fn next_sequence(&self) -> u64 {
         self.next
     }
 
-    pub fn oldest_to_store(&self) -> u64 {
-        let oldest = self.events.front().map_or(self.next, |event| event.sequence);
-        oldest / DROPPED_TOGETHER * DROPPED_TOGETHER
+    /// The sequence numbers that the next commit should remove.
+    pub fn to_remove(&self) -> &[u64] {
+        if self.dropped.len() < DROPPED_TOGETHER { &[] } else { &self.dropped }
     }
 
     pub fn unsaved(&self) -> impl Iterator<Item = &Event> {
@@ -77,15 +75,38 @@ impl EventLog {
 
     pub fn mark_saved(&mut self) {
         self.saved_below = self.next;
+        self.dropped.drain(..self.to_remove().len());
     }
 
-    pub fn checkpoint(&mut self) {
+    /// The events so far can no longer be rolled back, so those that are too old go now.
+    pub fn checkpoint(&mut self, is_live: impl Fn(Uid) -> bool) {
         self.checkpoint = self.next;
-        self.events.drain(..self.events.len().saturating_sub(KEPT));
+        for event in self.recent.drain(..self.recent.len().saturating_sub(RECENT)) {
+            if is_live(event.uid) {
+                self.older.entry(event.uid).or_default().push_back(event);
+                self.older_count += 1;
+            } else if event.sequence < self.saved_below {
+                self.dropped.push(event.sequence);
+            }
+        }
+        while self.older_count > OLDER
+            && let Some(event) =
+                self.older.values_mut().max_by_key(|events| events.len()).and_then(VecDeque::pop_front)
+        {
+            self.older_count -= 1;
+            self.dropped.extend(Some(event.sequence).filter(|&sequence| sequence < self.saved_below));
+        }
+    }
+
+    /// Drops the older events of a pod that has been removed.
+    pub fn forget(&mut self, uid: Uid) {
+        let events = self.older.remove(&uid).unwrap_or_default();
+        self.older_count -= events.len();
+        self.dropped.extend(events.iter().map(|event| event.sequence));
     }
 
     pub fn roll_back(&mut self) {
         self.next = self.checkpoint;
-        self.events.truncate(self.events.partition_point(|event| event.sequence < self.next));
+        self.recent.truncate(self.recent.partition_point(|event| event.sequence < self.next));
     }
 }

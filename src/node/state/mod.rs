@@ -51,13 +51,9 @@ impl State {
         }
         let mut ledger = Ledger::new(policy, pods, held_by_orphans);
         ledger.set_leftovers(leftovers);
-        Self {
-            boot_id,
-            ledger,
-            events: EventLog::new(events),
-            catalog: StoredCatalog::new(catalog),
-            schedule,
-        }
+        let mut events = EventLog::new(events);
+        events.checkpoint(|uid| is_live(&ledger, uid));
+        Self { boot_id, ledger, events, catalog: StoredCatalog::new(catalog), schedule }
     }
 
     pub fn boot_id(&self) -> &str {
@@ -138,6 +134,7 @@ impl State {
 
     pub fn remove(&mut self, uid: Uid) {
         self.ledger.remove(uid);
+        self.events.forget(uid);
         self.schedule.enqueue(uid);
     }
 
@@ -164,7 +161,11 @@ impl State {
 
     /// Records an event that has no author.
     pub fn record(&mut self, pod: &Pod, reason: EventReason, message: String, now: Now) {
-        self.events.push(pod, reason, message, None, now.wall);
+        self.events.push(event(&pod.key, pod.uid, reason, message, now));
+    }
+
+    pub fn record_without_pod(&mut self, key: &PodKey, reason: EventReason, message: String, now: Now) {
+        self.events.push(event(key, Uid::nil(), reason, message, now));
     }
 
     pub fn record_by(
@@ -175,7 +176,10 @@ impl State {
         message: String,
         now: Now,
     ) {
-        self.events.push(pod, reason, message, Some(Arc::clone(author)), now.wall);
+        self.events.push(Event {
+            author: Some(Arc::clone(author)),
+            ..event(&pod.key, pod.uid, reason, message, now)
+        });
     }
 
     /// Records an event that follows from the pod's latest request, in the name of its author.
@@ -185,7 +189,7 @@ impl State {
         } else {
             pod.intent.last_change.as_ref().map(|change| Arc::clone(&change.author))
         };
-        self.events.push(pod, reason, message, author, now.wall);
+        self.events.push(Event { author, ..event(&pod.key, pod.uid, reason, message, now) });
     }
 
     pub fn schedule(&mut self) -> &mut Schedule {
@@ -203,7 +207,7 @@ impl State {
     }
 
     pub fn take_changes(&mut self) -> Vec<PodChange> {
-        self.events.checkpoint();
+        self.events.checkpoint(|uid| is_live(&self.ledger, uid));
         self.ledger.take_changes()
     }
 
@@ -213,4 +217,12 @@ impl State {
         self.catalog.roll_back();
         self.schedule.take_hints();
     }
+}
+
+fn event(pod: &PodKey, uid: Uid, reason: EventReason, message: String, now: Now) -> Event {
+    Event { sequence: 0, at: now.wall, pod: pod.clone(), uid, reason, message, author: None }
+}
+
+fn is_live(ledger: &Ledger, uid: Uid) -> bool {
+    ledger.get(uid).is_some_and(|pod| pod.status.finished_at.is_none())
 }

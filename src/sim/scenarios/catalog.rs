@@ -105,13 +105,3 @@ fn a_finished_pod_is_kept_for_a_day_across_restarts() {
     sim.wait(2);
     assert_eq!((sim.node().pods().count(), sim.node().next_deadline()), (0, None));
 }
-
-#[test]
-fn only_the_latest_thousand_events_are_kept() {
-    let mut sim = Sim::new("");
-    sim.create(flexible("p", "1 -"));
-    for size in ["2 =", "1 ="].into_iter().cycle().take(600) {
-        sim.resize("p", size);
-    }
-    assert_eq!((sim.node().events().count(), sim.node().events().last().unwrap().sequence), (1000, 1202));
-}

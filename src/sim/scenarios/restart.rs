@@ -90,17 +90,31 @@ fn a_deletion_is_taken_up_again() {
 }
 
 #[test]
-fn the_store_keeps_a_few_more_events_than_the_node_and_no_more_come_back() {
+fn the_events_of_a_long_lived_pod_outlast_floods_and_a_restart() {
     let mut sim = Sim::new("");
-    sim.create(definition("p", &["1 -"]));
-    for step in 0..700 {
-        sim.resize("p", ["2 =", "1 ="][step % 2]);
+    sim.create(definition("db", &["1 -"]));
+    sim.resize("db", "2 =");
+    let of = |sim: &Sim, name: &str| -> Vec<u64> {
+        sim.node().events().filter(|event| event.pod.name == name).map(|event| event.sequence).collect()
+    };
+    let first = of(&sim, "db");
+    for _ in 0..400 {
+        sim.create(definition("job", &["100m -"]));
+        sim.delete("job");
     }
-    let first = sim.node().events().next().unwrap().sequence;
-    let (_, oldest_stored) = sim.node().unsaved_events();
-    assert!(oldest_stored > 0 && (oldest_stored..oldest_stored + 128).contains(&first));
-    sim.restart(*sim.node().policy());
-    assert_eq!((sim.node().events().count(), sim.node().events().next().unwrap().sequence), (1000, first));
+    sim.create(definition("busy", &["100m -"]));
+    for step in 0..1700 {
+        sim.resize("busy", ["200m =", "100m ="][step % 2]);
+    }
+    for _ in 0..2 {
+        assert_eq!(
+            (of(&sim, "db"), of(&sim, "job"), sim.node().events().count()),
+            (first.clone(), vec![], 3000)
+        );
+        assert!(sim.node().events().is_sorted_by_key(|event| event.sequence));
+        assert!((3000..3130).contains(&sim.disk.read().events.len()));
+        sim.restart(*sim.node().policy());
+    }
 }
 
 #[test]

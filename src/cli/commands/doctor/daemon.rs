@@ -48,6 +48,12 @@ pub(super) fn keeper(node: &v1::Node) -> Finding {
     }
 }
 
+pub(super) fn static_objects(node: &v1::Node) -> Option<Finding> {
+    (!node.static_problems.is_empty()).then(|| {
+        bad(format!("{}. Correct staticPodPath, and reload the daemon", node.static_problems.join("; ")))
+    })
+}
+
 pub(super) fn scheduler(node: &v1::Node) -> Finding {
     match &node.scheduler {
         None => good("none is configured, so no pod is preempted"),

@@ -23,6 +23,7 @@ pub async fn run(context: &Context) -> Result<Exit, Failure> {
     if let Some(node) = &node {
         findings.push(("keeper", daemon::keeper(node)));
         findings.push(("scheduler", daemon::scheduler(node)));
+        findings.extend(daemon::static_objects(node).map(|finding| ("static pods", finding)));
         findings.extend(pods::check(context).await);
     }
 

@@ -7,10 +7,11 @@ use crate::cli::pod_view::PodView;
 use crate::cli::render::output::print_status;
 use crate::cli::workloads::is_running;
 use crate::cli::{Exit, Failure};
+use crate::formats::proto;
 use crate::host::workload::parse_owner;
 use crate::model::{
-    CEILING_ANNOTATION, Change, PerResource, PodDefinition, PodKey, Resource, ResourceChanges, SizingChange,
-    ceiling_text, is_user_slice,
+    CEILING_ANNOTATION, Change, PerResource, PodDefinition, PodKey, RULE_LABEL, Resource, ResourceChanges,
+    SizingChange, ceiling_text, is_user_slice,
 };
 use crate::v1;
 
@@ -46,6 +47,7 @@ pub async fn apply(
     namespace: &str,
     items: &[Item],
     machine: &Machine,
+    rules: &[v1::AdoptionRule],
     is_named: bool,
 ) -> Exit {
     print_status("");
@@ -54,8 +56,8 @@ pub async fn apply(
     for item in items {
         let Some(workload) = &item.workload else { continue };
         let pod = machine.pod_of(workload);
-        let why_not =
-            why_not_possible(workload, pod).or_else(|| why_only_if_named(workload).filter(|_| !is_named));
+        let why_not = why_not_possible(workload, pod)
+            .or_else(|| why_only_if_named(workload, pod, rules).filter(|_| !is_named));
         let (Some(recommended), None) = (item.recommended, why_not) else {
             if is_named || item.recommended.is_some() {
                 print_status(format_args!(
@@ -118,7 +120,20 @@ fn why_not_possible(workload: &v1::Workload, pod: Option<&PodView>) -> Option<&'
     }
 }
 
-fn why_only_if_named(workload: &v1::Workload) -> Option<&'static str> {
+fn why_only_if_named(
+    workload: &v1::Workload,
+    pod: Option<&PodView>,
+    rules: &[v1::AdoptionRule],
+) -> Option<&'static str> {
+    let rule = pod.and_then(|pod| {
+        rules.iter().find(|rule| {
+            rule.namespace == pod.metadata.namespace
+                && pod.metadata.labels.get(RULE_LABEL) == Some(&rule.name)
+        })
+    });
+    if rule.is_some_and(|rule| proto::resources(rule.resources).limits != PerResource::default()) {
+        return Some("its rule gives its limits, so it is sized only if you name it");
+    }
     let unit = workload.target.strip_prefix("unit:")?;
     let is_system = SYSTEM_UNITS
         .iter()

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::cli::client::{Clients, get_node, list_pods};
+use crate::cli::client::{Clients, get_node, list_pods, list_rules};
 use crate::cli::render::output::{Format, print, print_object, print_stderr, warn};
 use crate::cli::workloads::{self, is_running, without_overlaps};
 use crate::cli::{Context, Exit, Failure};
@@ -66,8 +66,16 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     if !arguments.apply {
         return Ok(Exit::SUCCESS);
     }
-    Ok(apply::apply(&mut clients.pods, context.namespace(), &items, &machine, !arguments.names.is_empty())
-        .await)
+    let rules = list_rules(&mut clients.host, "").await?;
+    Ok(apply::apply(
+        &mut clients.pods,
+        context.namespace(),
+        &items,
+        &machine,
+        &rules,
+        !arguments.names.is_empty(),
+    )
+    .await)
 }
 
 fn show(items: &[Item], arguments: &Arguments) -> Result<(), Failure> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{describe_preemption, listing, section};
 use crate::cli::pod_view::{PodView, effective_limits, state};
 use crate::cli::render::ceiling;
-use crate::cli::render::columns::{age, row, table};
+use crate::cli::render::columns::{age, length, row, table};
 use crate::cli::render::json;
 use crate::cli::render::tables::{
     author_and_reason, event_text, pod_status, request_and_limit, resize_state,
@@ -13,11 +13,13 @@ use crate::cli::render::tables::{
 use crate::cli::render::verdict::{amount, describe_timed};
 use crate::formats::proto;
 use crate::model::{Resource, approximate_bytes};
+use crate::sizing::recommendation::UsageSummary;
 use crate::v1::{self, container_state::State, readiness_probe::Test};
 
 const RECENT_EVENTS: usize = 20;
 
-pub fn pod(pod: &PodView, events: &[v1::Event]) -> String {
+/// `summaries` has the recorded usage of each container, by its name.
+pub fn pod(pod: &PodView, events: &[v1::Event], summaries: &BTreeMap<String, UsageSummary>) -> String {
     let status = &pod.status;
     let mut sections = vec![summary(pod)];
     if pod.spec.resources.is_some() || status.actual.is_some() {
@@ -33,7 +35,7 @@ pub fn pod(pod: &PodView, events: &[v1::Event]) -> String {
             false => "Container",
         };
         let mut parts = vec![
-            describe_container(spec, status),
+            describe_container(spec, status, summaries.get(&spec.name)),
             resources_table(spec.resources, status.allocated, status.actual),
         ];
         parts.extend(describe_effective_limits(status));
@@ -146,7 +148,12 @@ fn change_rows(status: &v1::PodStatus) -> Vec<Vec<String>> {
     rows
 }
 
-fn describe_container(spec: &v1::Container, status: &v1::ContainerStatus) -> String {
+fn describe_container(
+    spec: &v1::Container,
+    status: &v1::ContainerStatus,
+    summary: Option<&UsageSummary>,
+) -> String {
+    let totals = status.final_usage.or(status.usage);
     let ended = |exit: &v1::ContainerTerminated| {
         let text = format!(
             "{} with exit code {}, {} ago. {}",
@@ -199,7 +206,18 @@ fn describe_container(spec: &v1::Container, status: &v1::ContainerStatus) -> Str
         ("Resize Policy:", restarts_on),
         ("Resize Hook:", command_line(spec.resize_hook.iter().flat_map(|hook| &hook.command))),
         ("Memory Usage:", status.usage.as_ref().map(memory_usage).unwrap_or_default()),
-        ("CPU Usage:", status.usage.as_ref().map(cpu_usage).unwrap_or_default()),
+        (
+            "Peak Memory:",
+            totals
+                .and_then(|usage| usage.peak_memory_bytes)
+                .map(|bytes| format!("{}, with the cache", approximate_bytes(bytes)))
+                .unwrap_or_default(),
+        ),
+        ("CPU Usage:", totals.as_ref().map(cpu_usage).unwrap_or_default()),
+        (
+            "Recorded Peaks:",
+            summary.filter(|summary| !summary.observed.is_zero()).map(recorded_peaks).unwrap_or_default(),
+        ),
     ];
     table(rows.iter().filter(|(_, text)| !text.is_empty()).map(|(label, text)| row([label, text])))
 }
@@ -229,6 +247,12 @@ fn memory_usage(usage: &v1::Usage) -> String {
     let total = approximate_bytes(usage.memory_bytes);
     let pinned = approximate_bytes(usage.pinned_memory_bytes.min(usage.memory_bytes));
     format!("{total}, of which {pinned} cannot be reclaimed")
+}
+
+fn recorded_peaks(summary: &UsageSummary) -> String {
+    let (cpu, memory) = (Resource::Cpu.quantity(summary.peak_cpu), approximate_bytes(summary.peak_memory));
+    let problems: String = summary.problems.iter().map(|problem| format!("; {problem}")).collect();
+    format!("cpu {cpu} and memory {memory} in {}{problems}", length(summary.span))
 }
 
 fn cpu_usage(usage: &v1::Usage) -> String {

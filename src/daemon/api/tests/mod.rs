@@ -5,6 +5,7 @@ mod limits;
 mod loops;
 mod outside;
 mod roles;
+mod rules;
 mod scheduler;
 
 use std::path::PathBuf;
@@ -18,6 +19,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use super::{Access, ApiLimits, Service, serve};
 use crate::daemon::event_loop::{self, Daemon, Handle};
+use crate::daemon::rules::Rules;
 use crate::daemon::store::Store;
 use crate::model::fixtures::{MI, change, definition};
 use crate::model::{File, PodDefinition};
@@ -34,6 +36,8 @@ struct Server {
     channel: Channel,
     kernel: Kernel,
     daemon: Handle,
+    host: Arc<FakeHost>,
+    service: Service,
     over_tcp: mpsc::Sender<std::io::Result<tokio_rustls::server::TlsStream<tokio::net::TcpStream>>>,
     access: watch::Sender<Access>,
     dir: tempfile::TempDir,
@@ -51,18 +55,22 @@ impl Server {
         let daemon = Daemon::new(node, store, host.clone(), inbox, tokio::runtime::Handle::current());
         std::thread::spawn(|| daemon.run());
 
-        let (socket, served) = (Socket::bind(&dir.path().join("socket"), "").unwrap(), handle.clone());
+        let socket = Socket::bind(&dir.path().join("socket"), "").unwrap();
         let ((over_tcp, remote), (access, roles)) = (mpsc::channel(1), watch::channel(Access::default()));
+        let rules = Arc::new(Rules::new(handle.clone(), host.clone()));
+        tokio::spawn(Arc::clone(&rules).run());
+        let service = Service {
+            daemon: handle.clone(),
+            host: host.clone(),
+            node_name: "node".into(),
+            history: None,
+            rules,
+            static_problems: watch::channel(Vec::new()).1,
+            reloads: mpsc::channel(1).0,
+        };
+        let served = service.clone();
         tokio::spawn(async move {
-            let service = Service {
-                daemon: served,
-                host,
-                node_name: "node".into(),
-                history: None,
-                reloads: mpsc::channel(1).0,
-            };
-            serve(&socket, ReceiverStream::new(remote), service, (LIMITS, roles), std::future::pending())
-                .await
+            serve(&socket, ReceiverStream::new(remote), served, (LIMITS, roles), std::future::pending()).await
         });
         let channel = connect(&dir).await;
         let server = Self {
@@ -70,6 +78,8 @@ impl Server {
             channel,
             kernel,
             daemon: handle,
+            host,
+            service,
             over_tcp,
             access,
             dir,

@@ -10,10 +10,11 @@ use crate::daemon::api::DESCRIPTORS;
 use crate::model::AccessRole;
 use crate::transport::{DialAddress, Dialer, TlsFlags, TlsListener};
 
-const READS: [&str; 11] = [
+const READS: [&str; 12] = [
     "GetHistory",
     "GetNode",
     "GetPod",
+    "ListAdoptionRules",
     "ListEvents",
     "ListLimitRanges",
     "ListNamespaces",

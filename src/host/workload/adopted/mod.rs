@@ -38,6 +38,13 @@ impl Workload for Adopted<'_> {
         Prepared::Found(self.owners.find(self.adoption, self.pod.status.in_progress.is_some()))
     }
 
+    fn find_awaited(&self) -> Result<Option<Adoption>, String> {
+        match self.owners.inspect(&self.adoption.owner) {
+            Err(error) if error.is_absence() => Ok(None),
+            found => found.map(Some).map_err(|error| error.to_string()),
+        }
+    }
+
     fn open_cgroups(&self) -> Result<PodCgroups, cgroup::Error> {
         let managed = self.owners.managed(self.adoption).map_err(cgroup::Error::Owner)?;
         Ok(cgroups::as_pod(Running::new(Dir::open(&self.adoption.path)?, managed)))
@@ -77,8 +84,9 @@ impl Workload for Adopted<'_> {
     }
 
     fn tear_down(&self, discard: bool) -> Result<(), String> {
-        // The workload was released when the pod finished, and another pod may have adopted it since.
-        if self.pod.status.finished_at.is_some() {
+        // The workload was released when the pod finished, and another pod may have adopted it since. An awaited one
+        // was never touched.
+        if self.pod.status.finished_at.is_some() || self.adoption.is_awaited() {
             return Ok(());
         }
         // The pod was evicted. If the workload is between two runs, its owner must not start the next.

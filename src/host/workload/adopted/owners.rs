@@ -101,18 +101,11 @@ impl Owners {
         };
         self.check_cgroup(&owner, &dir).map_err(|why| refused(&why))?;
         let mut adoption = Adoption {
-            owner: owner.clone(),
             path,
             incarnation: Some(id),
-            first: FileValues::default(),
             first_settings: record.settings,
-            left_alone: FileValues::default(),
-            untouched: File::ALL.to_vec(),
-            cpu_request_is_copied: false,
             unrestartable: record.unrestartable.map(str::to_owned),
-            drifted: false,
-            restoring: false,
-            oom_kills: Default::default(),
+            ..Adoption::awaiting(owner.clone())
         };
         let running = Running::new(dir, self.managed(&adoption).map_err(Invalid)?);
         for file in File::ALL {
