@@ -47,7 +47,7 @@ pub async fn measure(run_length: RunLength) -> Result<()> {
 }
 
 /// This includes threads that have ended.
-fn cpu_time(programs: &[Process]) -> Result<Duration> {
+pub fn cpu_time(programs: &[Process]) -> Result<Duration> {
     let of = |program: &Process| {
         let clock = nix::time::clock_getcpuclockid(nix::unistd::Pid::from_raw(program.pid))?;
         Ok(Duration::from(clock.now()?))
@@ -55,7 +55,7 @@ fn cpu_time(programs: &[Process]) -> Result<Duration> {
     programs.iter().map(of).sum()
 }
 
-fn memory(programs: &[Process], key: &str) -> Result<u64> {
+pub fn memory(programs: &[Process], key: &str) -> Result<u64> {
     let of = |program: &Process| {
         let totals = program.smaps_rollup()?.memory_map_rollup;
         Ok(*totals.iter().find_map(|total| total.extension.map.get(key)).ok_or("the kernel gives no PSS")?)
@@ -74,6 +74,6 @@ fn disk_use(path: &Path) -> Result<u64> {
     Ok(bytes)
 }
 
-fn mebibytes(bytes: u64) -> String {
+pub fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / MI as f64)
 }

@@ -8,6 +8,7 @@ mod clients;
 mod common;
 mod floor;
 mod footprint;
+mod history;
 mod http;
 mod kubelet;
 mod latency;
@@ -47,6 +48,8 @@ enum Part {
     Scale,
     /// Memory, disk and idle CPU
     Footprint,
+    /// The disk, CPU and memory that recording the usage of 250 units takes
+    History,
     /// A resize and a deferred one, beside a kubelet
     Kubelet(kubelet::Cluster),
     /// Three workloads under a fixed size, a loop that looks once a minute, and the autoscaler
@@ -82,6 +85,7 @@ async fn main() -> Result<()> {
         Part::Clients(disks) => clients::measure(&disks, run_length).await,
         Part::Scale => scale::measure(run_length).await,
         Part::Footprint => footprint::measure(run_length).await,
+        Part::History => history::measure(run_length).await,
         Part::Kubelet(cluster) => kubelet::measure(&cluster, run_length).await,
         Part::Autoscale => autoscale::measure(run_length).await,
         Part::Traces => autoscale::record_traces().await,

@@ -31,7 +31,7 @@ lint() {
   cargo fmt --all --check
   rustfmt --check --edition 2024 integration/fuzz/main.rs
   shellcheck --external-sources .ci/run integration/{run,demo,containers,guest-job,handover,installed,sandbox,power-cut,upgrade} \
-    integration/{install-release,emulate-arm64} integration/{lib,peers,shrink,ceiling}/*.sh integration/{peers,shrink,ceiling}/bench integration/recipes/check \
+    integration/{install-release,emulate-arm64} integration/{lib,peers,shrink,ceiling,guides}/*.sh integration/{peers,shrink,ceiling}/bench integration/{recipes,guides}/check \
     packaging/{build-*,contents.sh} packaging/scripts/*
   lint_python "${target_dir:?}/python"
   buf lint

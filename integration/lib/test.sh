@@ -50,7 +50,7 @@ test_everything() {
   stage tools install_tools
   stage lint lint
   together 'stage release-build build_release' build_and_run_plain_tests 'stage guest-image need_guest_image test'
-  # An emulated guest uses at most one core, and often waits. So three of them keep two cores busy.
-  together 'stage installed in_guest test installed' machine_tests cgroup_tests
+  # An emulated guest uses at most one core, and often waits. So four of them keep two cores busy.
+  together 'stage installed in_guest test installed' machine_tests cgroup_tests 'stage guides in_guest test guides'
   step "All tests passed"
 }

@@ -5,6 +5,7 @@ mod ceiling;
 mod owner_settings;
 mod owners;
 mod package;
+mod podman;
 mod reporting;
 mod units;
 

@@ -217,7 +217,8 @@ impl Header {
             match (places.next(), places.next()) {
                 (Some(_), Some(_)) => reject!("line {line}: two columns are named {column}"),
                 (None, _) if REQUIRED.contains(&column) => {
-                    let likely = closest(column, row.iter()).map(|cell| format!(" ({cell:?} is not it)"));
+                    let unknown = row.iter().filter(|cell| !REQUIRED.contains(cell));
+                    let likely = closest(column, unknown).map(|cell| format!(" ({cell:?} is not it)"));
                     let (likely, all) = (likely.unwrap_or_default(), REQUIRED.join(", "));
                     reject!("line {line}: the column {column} is missing{likely}; the header must name {all}")
                 }
