@@ -86,7 +86,7 @@ YAML
   local autoscaler=$!
   wait_until is_ready autoscaler "$autoscaler"
   rest=0.5 one_leap_each=yes leap_everywhere
-  echo "It has asked for $(grep -c 'is resized' autoscaler.log) resizes."
+  echo "It has asked for $(grep -c 'goes to requests' autoscaler.log) resizes."
   kill "$autoscaler"
   stop_daemon
 }

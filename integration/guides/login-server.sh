@@ -4,7 +4,7 @@
 declare -A sessions
 
 log_in() {
-  runuser --login "user$1" --command 'exec sleep 99999' &>/dev/null &
+  runuser --login "$(id -nu "$1")" --command 'exec sleep 99999' &>/dev/null &
   sessions[$1]=$!
 }
 
@@ -21,9 +21,10 @@ check_login_server() {
   # A manager for each user is slow to start under emulation, and would keep the slice for 10 s after a logout.
   systemctl mask --quiet --runtime user@.service
   for uid in "${uids[@]}"; do useradd --create-home --uid "$uid" "user$uid"; done
-  log_in 1001
-  wait_until systemctl is-active --quiet user-1001.slice
-  systemctl start user-0.slice
+  for uid in 0 1001; do
+    log_in $uid
+    wait_until systemctl is-active --quiet user-$uid.slice
+  done
 
   follow 'Make the rule'
   expect_said 'unit:user-1001.slice is pod/users-user-1001'
@@ -44,7 +45,7 @@ check_login_server() {
   follow 'Change the cap for all'
   for uid in 1001 1002; do wait_until slice_has_limits $uid '500 512'; done
   follow 'End the rule'
-  for uid in 1001 1002; do
+  for uid in 0 1001 1002; do
     slice_has_limits $uid 'max max' || die "user $uid is still capped"
     log_out $uid
   done

@@ -25,9 +25,9 @@ server_pids() {
   echo "$(systemctl show --value -p MainPID redis-server "$postgres" | xargs) $(podman inspect -f '{{.State.Pid}}' proxy)"
 }
 
-has_seen_both_problems() {
+has_enough_history() {
   sleep 10
-  [[ $(resizectl recommend -o 'jsonpath={.items[*].problems[*]}') == 'throttled killed' ]]
+  [[ $(resizectl recommend) != *'too little history'* ]]
 }
 
 has_limits_of_pod() {
@@ -44,6 +44,8 @@ check_size_host() {
   # A test cannot wait for a day of history.
   # shellcheck disable=SC2317 # The guide's commands call it.
   resizectl() { if [[ $1 == recommend ]]; then command resizectl "$@" --min-history 1m; else command resizectl "$@"; fi; }
+  # Only a kill after the first sample is part of the history.
+  resizectl recommend >/dev/null
   ! docker exec shop-worker-1 /bin/busybox dd if=/dev/zero of=/dev/null bs=64M count=1 || die "the worker was not killed"
 
   follow 'See what runs'
@@ -51,7 +53,7 @@ check_size_host() {
   said=$(resizectl adopt cache --unit reddis-server 2>&1) && die "a unit that does not exist was adopted"
   expect_said 'did you mean .*redis-server'
 
-  timeout_seconds=400 wait_until has_seen_both_problems
+  timeout_seconds=400 wait_until has_enough_history
   follow 'Look at the past'
   follow 'Ask for the sizes'
   expect_said '^These were killed: docker:shop-worker-1' '^These were throttled: docker:shop-web-1'

@@ -58,7 +58,7 @@ impl Reloadable<'_> {
         if let Some(key) = self.config.first_change_that_needs_restart(&config) {
             reject!("a change of {key} needs a restart, which disturbs no workload");
         }
-        let manifests = config.static_manifests()?;
+        let manifests = config.static_manifests().inspect_err(|why| self.static_objects.report(why))?;
         let policy = startup::policy(&config, self.root).map_err(|why| Invalid(why.to_string()))?;
         let certificates = config.listen.as_ref().map(|(_, files)| files.server_config()).transpose()?;
         self.socket

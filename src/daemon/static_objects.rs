@@ -14,19 +14,25 @@ use crate::v1;
 
 pub struct StaticObjects {
     service: Service,
+    problems: watch::Sender<Vec<String>>,
     /// It is held throughout, so that two reloads take turns.
-    problems: Mutex<watch::Sender<Vec<String>>>,
+    turn: Mutex<()>,
 }
 
 impl StaticObjects {
     pub fn new(service: Service, problems: watch::Sender<Vec<String>>) -> Self {
-        Self { service, problems: Mutex::new(problems) }
+        Self { service, problems, turn: Mutex::default() }
+    }
+
+    /// Shows why the folder cannot be read, until it is next applied.
+    pub fn report(&self, why: &Invalid) {
+        self.problems.send_replace(vec![why.to_string()]);
     }
 
     /// A folder that cannot be read changes nothing. One object's failure does not stop the others. With `None` there
     /// is no folder, and its objects stay as ordinary ones.
     pub async fn apply(&self, folder: Result<Option<Vec<Manifest>>, Invalid>) {
-        let published = self.problems.lock().await;
+        let _turn = self.turn.lock().await;
         let result = match folder {
             Ok(Some(manifests)) => self.apply_all(manifests).await,
             Ok(None) => self.remember(BTreeSet::new()).await.map(|()| Vec::new()),
@@ -36,37 +42,41 @@ impl StaticObjects {
         for problem in &problems {
             tracing::error!("staticPodPath: {}", escape_control(problem));
         }
-        published.send_replace(problems);
+        self.problems.send_replace(problems);
     }
 
     /// What goes is removed first, since the rest may need its room or its workload.
     async fn apply_all(&self, manifests: Vec<Manifest>) -> Result<Vec<String>, Status> {
-        let mut present: BTreeSet<_> =
+        let present: BTreeSet<_> =
             manifests.iter().filter_map(|manifest| identity(&manifest.object)).collect();
-        let earlier = self.service.daemon.read(|node| node.catalog().static_objects.clone()).await?;
+        let mut own = self.service.daemon.read(|node| node.catalog().static_objects.clone()).await?;
         let mut problems = Vec::new();
-        for gone in earlier.difference(&present.clone()) {
+        for gone in own.clone().difference(&present) {
             match self.remove(gone.clone()).await {
-                Err(status) if status.code() != Code::NotFound => {
-                    problems.push(status.message().to_owned());
-                    present.insert(gone.clone());
-                }
-                _ => {}
+                Err(status) if status.code() != Code::NotFound => problems.push(status.message().to_owned()),
+                _ => drop(own.remove(gone)),
             }
         }
-        self.remember(present).await?;
+        let mut failed = Vec::new();
         for Manifest { object, ignored } in manifests {
-            let title = object.title();
             if !ignored.is_empty() {
-                tracing::warn!(
-                    "staticPodPath: {title}: resizelet ignores {}",
-                    escape_control(&ignored.join(", "))
-                );
+                let (title, ignored) = (object.title(), ignored.join(", "));
+                tracing::warn!("staticPodPath: {title}: resizelet ignores {}", escape_control(&ignored));
             }
-            if let Err(status) = self.apply_one(object).await {
-                problems.push(format!("{title}: {}", status.message()));
+            match self.apply_one(object.clone()).await {
+                Ok(()) => own.extend(identity(&object)),
+                Err(_) => failed.push(object),
             }
         }
+        // A later object may have given up the room or the workload that an earlier one needs.
+        for object in failed {
+            match self.apply_one(object.clone()).await {
+                Ok(()) => own.extend(identity(&object)),
+                // The name may be that of someone else's object, so the folder does not own it.
+                Err(status) => problems.push(format!("{}: {}", object.title(), status.message())),
+            }
+        }
+        self.remember(own).await?;
         Ok(problems)
     }
 

@@ -1,6 +1,7 @@
 //! Samples cgroups for the usage history. It changes nothing that another reader of them could see.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -23,8 +24,16 @@ pub struct Sampler {
     /// The key is the target.
     tracked: HashMap<String, Tracked>,
     /// The counters around the workloads whose owners remove their cgroups.
-    parents: HashMap<PathBuf, OomCounters>,
+    parents: HashMap<PathBuf, Parent>,
+    /// By inode, the cgroups that were sampled once and still exist. One can lose its target for a while, or get another.
+    seen: HashMap<u64, PathBuf>,
     sampled_at: Option<Instant>,
+}
+
+struct Parent {
+    counters: OomCounters,
+    /// See [`Reading::limit_ooms`].
+    limit_ooms: u64,
 }
 
 struct Tracked {
@@ -88,9 +97,9 @@ impl Sampler {
                 _ => {
                     let peak = dir.lifetime_peak().unwrap_or_default();
                     let meter = (self.tracked.len() < most_meters).then(|| dir.peak_meter()).flatten();
-                    // At the first sample, the peak and the kills may be of any age.
-                    let bucket =
-                        if elapsed.is_some() { reading.bucket_since_start(peak) } else { reading.bucket() };
+                    // The peak and the kills of a cgroup that is not new may be of any age.
+                    let is_new = elapsed.is_some() && !self.seen.contains_key(&inode);
+                    let bucket = if is_new { reading.bucket_since_start(peak) } else { reading.bucket() };
                     (meter.map_or(Peaks::Lifetime(peak), Peaks::Meter), bucket)
                 }
             };
@@ -104,14 +113,25 @@ impl Sampler {
             self.tracked.insert(source.target.clone(), tracked);
             buckets.push((source.target.clone(), bucket));
         }
+        self.note_seen();
         let last_kills = earlier
             .into_iter()
             .filter_map(|(target, gone)| Some((target, self.last_kills(&gone, &earlier_parents)?)));
         last_kills.chain(buckets).collect()
     }
 
+    fn note_seen(&mut self) {
+        let earlier = std::mem::take(&mut self.seen);
+        self.seen = self.tracked.values().map(|known| (known.inode, known.cgroup.clone())).collect();
+        for (inode, cgroup) in earlier {
+            if !self.seen.contains_key(&inode) && cgroup.metadata().is_ok_and(|dir| dir.ino() == inode) {
+                self.seen.insert(inode, cgroup);
+            }
+        }
+    }
+
     /// Returns the counters that it replaces.
-    fn read_parents(&mut self, sources: &[Source]) -> HashMap<PathBuf, OomCounters> {
+    fn read_parents(&mut self, sources: &[Source]) -> HashMap<PathBuf, Parent> {
         let earlier = std::mem::take(&mut self.parents);
         let present =
             sources.iter().filter(|source| !source.is_own).filter_map(|source| source.cgroup.parent());
@@ -124,19 +144,24 @@ impl Sampler {
         parents.sort_unstable();
         parents.dedup();
         for parent in parents {
-            if let Ok(Some(counters)) = OomCounters::read(parent, earlier.get(parent)) {
-                self.parents.insert(parent.to_owned(), counters);
+            if let Ok(Some(counters)) =
+                OomCounters::read(parent, earlier.get(parent).map(|known| &known.counters))
+                && let Ok((_, limit_ooms)) = Dir::open(parent).and_then(|dir| dir.oom_kills_and_limit_ooms())
+            {
+                self.parents.insert(parent.to_owned(), Parent { counters, limit_ooms });
             }
         }
         earlier
     }
 
     /// A kill often ends the workload, and its owner removes the cgroup at once.
-    fn last_kills(&self, gone: &Tracked, earlier_parents: &HashMap<PathBuf, OomCounters>) -> Option<Bucket> {
+    fn last_kills(&self, gone: &Tracked, earlier_parents: &HashMap<PathBuf, Parent>) -> Option<Bucket> {
         let parent = gone.cgroup.parent()?;
-        let count = earlier_parents.get(parent)?.last_count_of(gone.inode, self.parents.get(parent)?)?;
+        let (before, after) = (earlier_parents.get(parent)?, self.parents.get(parent)?);
+        let count = before.counters.last_count_of(gone.inode, &after.counters)?;
         let oom_kills = count.saturating_sub(gone.reading.oom_kills);
-        (oom_kills > 0).then(|| Bucket { oom_kills, ..gone.reading.bucket() })
+        (oom_kills > 0)
+            .then(|| gone.reading.bucket().with_kills(oom_kills, after.limit_ooms > before.limit_ooms))
     }
 }
 

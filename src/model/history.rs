@@ -27,7 +27,7 @@ pub struct Bucket {
     /// See [`Reading::refaults`].
     pub refaults: u64,
     pub oom_kills: u64,
-    /// These are the limits at the last sample, or at the last kill if there was one.
+    /// These are the limits at the last sample.
     pub limits: PerResource<Option<u64>>,
     pub resizes: u64,
 }
@@ -43,7 +43,6 @@ impl Bucket {
         let cpu_time = |bucket: &Self| u128::from(bucket.cpu_mean) * u128::from(bucket.seconds);
         let seconds = u128::from(self.seconds) + u128::from(later.seconds);
         let mean = (cpu_time(self) + cpu_time(later) + seconds / 2).checked_div(seconds).unwrap_or(0);
-        let keeps_limit = self.oom_kills > 0 && later.oom_kills == 0;
         *self = Self {
             start: self.start,
             seconds: self.seconds.saturating_add(later.seconds),
@@ -55,12 +54,15 @@ impl Bucket {
             cache_peak: self.cache_peak.max(later.cache_peak),
             refaults: self.refaults.saturating_add(later.refaults),
             oom_kills: self.oom_kills.saturating_add(later.oom_kills),
-            limits: PerResource {
-                memory: if keeps_limit { self.limits.memory } else { later.limits.memory },
-                ..later.limits
-            },
+            limits: later.limits,
             resizes: self.resizes.saturating_add(later.resizes),
         };
+    }
+
+    /// The leap that ends in a kill at the limit is often not seen, and must have reached that limit.
+    pub fn with_kills(self, oom_kills: u64, was_at_limit: bool) -> Self {
+        let reached = self.limits.memory.filter(|_| oom_kills > 0 && was_at_limit);
+        Self { oom_kills, pinned_peak: self.pinned_peak.max(reached.unwrap_or(0)), ..self }
     }
 
     /// Puts this bucket at the end of a history, or merges it into the last if that has the same start.
@@ -81,6 +83,8 @@ pub struct Reading {
     /// A file that only streams through the cache adds nothing.
     pub refaults: u64,
     pub oom_kills: u64,
+    /// How often it, or a cgroup below it, ran out of memory at its own limit. A host that is short kills too.
+    pub limit_ooms: u64,
     pub limits: PerResource<Option<u64>>,
 }
 
@@ -97,7 +101,8 @@ impl Reading {
 
     /// Returns the bucket for a cgroup that has been made since the last sample, at an unknown time.
     pub fn bucket_since_start(&self, peak: Option<u64>) -> Bucket {
-        Bucket { oom_kills: self.oom_kills, pinned_peak: self.pinned_peak(self, peak), ..self.bucket() }
+        Bucket { pinned_peak: self.pinned_peak(self, peak), ..self.bucket() }
+            .with_kills(self.oom_kills, self.limit_ooms > 0)
     }
 
     /// `peak` is the highest usage in between, cache included, if the kernel has told it.
@@ -115,10 +120,10 @@ impl Reading {
             cpu_throttled_periods: throttled.min(cpu_periods),
             pinned_peak: self.pinned_peak(earlier, peak),
             refaults: rise(|reading| reading.refaults),
-            oom_kills: rise(|reading| reading.oom_kills),
             resizes: (self.limits != earlier.limits).into(),
             ..self.bucket()
         }
+        .with_kills(rise(|reading| reading.oom_kills), rise(|reading| reading.limit_ooms) > 0)
     }
 
     pub fn millicores_since(&self, earlier: &Self, elapsed: Duration) -> u64 {
@@ -174,7 +179,20 @@ mod tests {
     }
 
     #[test]
-    fn a_merge_weighs_the_cpu_by_time_and_keeps_the_limit_of_a_kill() {
+    fn only_a_kill_at_its_own_limit_shows_that_it_has_reached_that() {
+        let before = Reading { limits: PerResource { cpu: None, memory: Some(8000) }, ..reading(0, 300, 0) };
+        for (limit_ooms, peak) in [(1, 8000), (0, 300)] {
+            let after = Reading { oom_kills: 1, limit_ooms, ..before };
+            for bucket in
+                [after.bucket_since(&before, Duration::from_mins(1), None), after.bucket_since_start(None)]
+            {
+                assert_eq!((bucket.oom_kills, bucket.pinned_peak), (1, peak));
+            }
+        }
+    }
+
+    #[test]
+    fn a_merge_weighs_the_cpu_by_time_and_keeps_the_last_limits() {
         let limit = |memory| PerResource { cpu: None, memory: Some(memory) };
         let mut bucket = Bucket {
             seconds: 60,
@@ -193,7 +211,7 @@ mod tests {
         });
         assert_eq!(
             (bucket.seconds, bucket.cpu_mean, bucket.cpu_peak, bucket.limits),
-            (300, 300, 900, limit(64))
+            (300, 300, 900, limit(512))
         );
     }
 }

@@ -134,7 +134,14 @@ async fn run(
                     .exit
                     .and(prune::remove(&mut clients, object).await.unwrap_or_else(Failure::report));
             }
+            let mut taken = Vec::new();
             for object in &objects {
+                match send(&mut clients, object, false).await {
+                    Err(failure) if is_taken(&failure) && has_rule(&objects) => taken.push(object),
+                    result => summary.report(result),
+                }
+            }
+            for object in taken {
                 summary.report(send(&mut clients, object, false).await);
             }
         }
@@ -203,7 +210,7 @@ async fn dry_run(
         }
         let result = match send(clients, &object, true).await {
             Err(failure)
-                if failure.message.contains("adopted already") && prune::takes_over(&object, pruned) =>
+                if is_taken(&failure) && (has_rule(objects) || prune::takes_over(&object, pruned)) =>
             {
                 Ok(applied_object(&object, Effect::Created, server_note(true)))
             }
@@ -236,6 +243,16 @@ async fn dry_run(
         results.push(result);
     }
     Ok(results)
+}
+
+/// Whether another pod has the workload. The API has no code of its own for that.
+fn is_taken(failure: &Failure) -> bool {
+    failure.message.contains("adopted already")
+}
+
+/// A changed rule may give up a workload that one of the pods adopts.
+fn has_rule(objects: &[Object]) -> bool {
+    objects.iter().any(|object| matches!(object, Object::Rule(_)))
 }
 
 async fn send(clients: &mut Clients, object: &Object, dry_run: bool) -> Result<Applied, Failure> {

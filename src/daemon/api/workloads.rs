@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Semaphore;
 use tonic::Status;
 
 use super::{Service, present};
@@ -18,14 +19,19 @@ use crate::v1;
 /// This covers five periods of a CPU limit.
 const CPU_WINDOW: Duration = Duration::from_millis(500);
 
+/// Each of these calls takes a thread of the pool that resizes need too.
+static READERS: Semaphore = Semaphore::const_new(4);
+
 impl Service {
     pub async fn workloads(&self, with_usage: bool) -> Result<v1::ListWorkloadsResponse, Status> {
+        let permit = READERS.acquire().await;
         let pods = self.daemon.read(|node| node.pods().cloned().collect::<Vec<_>>()).await?;
         if let Some(history) = &self.history {
             history.sample().await;
         }
         let history = self.history.clone();
         self.on_host(move |host| {
+            let _permit = permit;
             list(Workloads::find(host, &pods, Names::Fresh), history.as_deref(), with_usage)
         })
         .await
@@ -37,10 +43,14 @@ impl Service {
                 "no history is recorded, because the config has recordHistory: false",
             ));
         };
+        let permit = READERS.acquire().await;
         history.sample().await;
         let since = request.since.map_or(0, |since| since.seconds.max(0));
-        let buckets = self.on_host(move |_| history.read(&request.target, since)).await?;
-        let buckets = buckets.map_err(|why| Status::failed_precondition(why.to_string()))?;
+        let buckets = self.on_host(move |_| {
+            let _permit = permit;
+            history.read(&request.target, since)
+        });
+        let buckets = buckets.await?.map_err(|why| Status::failed_precondition(why.to_string()))?;
         Ok(v1::GetHistoryResponse { buckets: buckets.into_iter().map(Bucket::into_wire).collect() })
     }
 }

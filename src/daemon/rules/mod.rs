@@ -14,7 +14,7 @@ use tokio::sync::{Mutex, Notify, broadcast};
 
 use super::event_loop::{Error, Handle, Mode, Watched};
 use crate::host::Host;
-use crate::host::workload::{Listing, Names, NewPodError};
+use crate::host::workload::{Listing, Names, NewPodError, patterns};
 use crate::model::{
     AdmissionFailure, Author, Credentials, PodKey, RULE_LABEL, RunningWorkload, StoredRule, Uid,
 };
@@ -153,8 +153,11 @@ impl Rules {
             || rules != state.rules;
         let mut is_incomplete = false;
         if is_outdated && !rules.is_empty() {
+            // An engine that hangs must not delay rules that match only units.
+            let needs_engine = rules.iter().any(|stored| patterns::matches_containers(&stored.rule.pattern));
+            let names = if needs_engine { Names::Cached } else { Names::Known };
             let Listing { workloads, problems } =
-                self.on_host(|host| host.inventory().list(Names::Cached)).await?;
+                self.on_host(move |host| host.inventory().list(names)).await?;
             is_incomplete = !problems.is_empty();
             state.running = workloads;
         }

@@ -12,6 +12,12 @@ impl Dir {
             cpu: cpu.and_then(Value::number),
             memory: self.read_with(File::MemoryMax.name(), parse::value)?.number(),
         };
-        Ok(Reading { cpu: self.cpu_stat()?, memory, refaults, oom_kills: self.oom_kills()?, limits })
+        let (oom_kills, limit_ooms) = self.oom_kills_and_limit_ooms()?;
+        Ok(Reading { cpu: self.cpu_stat()?, memory, refaults, oom_kills, limit_ooms, limits })
+    }
+
+    /// See [`Reading::limit_ooms`].
+    pub fn oom_kills_and_limit_ooms(&self) -> Result<(u64, u64), Error> {
+        self.read_with("memory.events", |text| Ok((parse::key(text, "oom_kill")?, parse::key(text, "oom")?)))
     }
 }

@@ -15,6 +15,10 @@ pub fn engine_prefixes() -> [&'static str; 2] {
     ENGINES.map(|kind| kind.owner.prefix)
 }
 
+pub fn matches_containers(pattern: &Pattern) -> bool {
+    pattern.prefix != systemd::KIND.owner.prefix
+}
+
 /// Parses text such as `unit:user-*.slice`. A unit's pattern without a type is one for services.
 fn parse_pattern(text: &str) -> Result<Pattern, Invalid> {
     let (prefix, glob) = text.split_once(':').unwrap_or_default();

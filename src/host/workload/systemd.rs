@@ -102,7 +102,8 @@ impl Manager for Systemd {
         let top = self.mount.top_of_this_user().map_err(|why| why.to_string())?;
         let mut units: Vec<_> =
             cgroups.iter().filter_map(|cgroup| listing::unit_at(&KIND.owner, &top, cgroup)).collect();
-        units.retain(|unit| unit.owner.name.ends_with(".slice") || !is_empty(&unit.cgroup));
+        // systemd makes the cgroup of a stopped slice when one of its properties is set.
+        units.retain(|unit| !is_empty(&unit.cgroup));
         Ok(units)
     }
 

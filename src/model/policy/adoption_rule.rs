@@ -152,10 +152,9 @@ impl StoredRule {
         pod.intent.annotations.get(RULE_GENERATION_ANNOTATION) == Some(&self.generation.to_string())
     }
 
-    /// Remembers the size of one of its pods, if a person has changed that.
+    /// Remembers the size of one of its pods, if that has been resized.
     pub fn keep_size_of(&mut self, pod: &Pod) {
-        let is_resized = pod.intent.last_change.as_ref().is_some_and(|change| change.author.is_person());
-        if is_resized && self.is_current_in(pod) {
+        if pod.intent.last_change.is_some() && self.is_current_in(pod) {
             let target = pod.target(0);
             self.kept_sizes.retain(|kept| kept.target != target);
             self.kept_sizes.push(KeptSize {

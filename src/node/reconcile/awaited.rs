@@ -3,7 +3,7 @@
 use super::job::Job;
 use super::task::Task;
 use super::work::Work;
-use crate::model::{Adoption, EventReason, Invalid, Pod, Resource, Uid, validate_sizing};
+use crate::model::{Adoption, EventReason, Invalid, Pod, Resource, Uid, validate_ceiling, validate_sizing};
 use crate::node::allocate::adoption::{
     check_no_overlap, check_owner_supports_desired, mark_as_running, release,
 };
@@ -73,6 +73,9 @@ fn adopt(state: &mut State, pod: &Pod, mut found: Adoption, now: Now) -> Result<
     let owner = found.owner.clone();
     let refused = |why: String| Invalid(format!("{owner} cannot be adopted: {why}"));
     validate_sizing(&adopted.spec, &adopted.admission.allocated).map_err(|why| refused(why.0))?;
+    if let Some(ceiling) = adopted.ceiling() {
+        validate_ceiling(&adopted.spec, &adopted.intent.desired, ceiling).map_err(|why| refused(why.0))?;
+    }
     adopted.qos = adopted.admission.allocated.qos_class(adopted.policy().flexible);
     mark_as_running(&mut adopted, found, now);
     if adopted.admission.pending.is_none() {

@@ -36,7 +36,7 @@ pub fn edited(pod: &Pod, base: &Sizing, request: MemoryRequest<'_>) -> Result<Po
         AnnotationEdit::Keep => {}
         AnnotationEdit::Set(text) => {
             Arc::make_mut(&mut pod.intent.annotations).insert(CEILING_ANNOTATION.to_owned(), text);
-            pod.intent.ceiling_set_by_controller = !author.is_person();
+            pod.intent.ceiling_set_by_controller = !author.is_person() && !author.is_node();
         }
         AnnotationEdit::Remove => {
             Arc::make_mut(&mut pod.intent.annotations).remove(CEILING_ANNOTATION);

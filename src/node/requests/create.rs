@@ -45,7 +45,9 @@ impl Node {
         let annotations = Annotations::parse(&definition.annotations)?;
         let PodDefinition { key, spec, sizing, .. } = &mut definition;
         // Only by now is a limit known that comes from the owner or from a LimitRange.
-        if let Some(ceiling) = annotations.ceiling.flatten() {
+        let awaits_limit = adoption.as_ref().is_some_and(Adoption::is_awaited)
+            && sizing.containers.iter().all(|own| own.limits.memory.is_none());
+        if let Some(ceiling) = annotations.ceiling.flatten().filter(|_| !awaits_limit) {
             validate_ceiling(spec, sizing, ceiling).map_err(|why| why.within(&key))?;
         }
         state.catalog().resolve_priority(spec).map_err(|why| why.within(&key))?;

@@ -27,6 +27,7 @@ impl Node {
         let present = state.ledger().find(&definition.key).map(Arc::as_ref);
         // As at its adoption, a workload keeps the values that its definition leaves out.
         if let Some(adopted) = present.filter(|pod| pod.status.adoption.is_some()) {
+            keep_ceiling_with_limit(&mut definition, adopted);
             definition.fill_in(&adopted.unparked_sizing().containers[0]);
         }
         let PodDefinition { key, labels, mut annotations, mut spec, sizing } =
@@ -59,6 +60,14 @@ impl Node {
             begin_actuation(state, &pod, now);
         }
         Ok(pod.uid)
+    }
+}
+
+/// A memory limit that stays may be safe only with its ceiling.
+fn keep_ceiling_with_limit(definition: &mut PodDefinition, pod: &Pod) {
+    let gives_limit = definition.sizing.containers.iter().any(|own| own.limits.memory.is_some());
+    if let Some(ceiling) = pod.intent.annotations.get(CEILING_ANNOTATION).filter(|_| !gives_limit) {
+        definition.annotations.entry(CEILING_ANNOTATION.to_owned()).or_insert_with(|| ceiling.clone());
     }
 }
 

@@ -8,7 +8,11 @@ use crate::sim::owner::{adopting, limits};
 const UNIT: &str = "db.service";
 
 fn awaiting(size: &str) -> Sim {
-    let (mut sim, pod) = (Sim::new("cpu=4"), adopting("db", size));
+    awaiting_pod(adopting("db", size))
+}
+
+fn awaiting_pod(pod: PodDefinition) -> Sim {
+    let mut sim = Sim::new("cpu=4");
     let mut options = sim.next_create_options();
     options.adoption = owner_of(&pod).unwrap().map(Adoption::awaiting);
     sim.request(|node, now| node.create(pod, options, now)).unwrap();
@@ -62,4 +66,19 @@ fn it_can_be_released_before_its_workload_has_run() {
         sim.wait(5);
         assert_eq!((sim.node().pods().count(), limits_in_force(&sim)), (0, ["50000".into(), mi(2048)]));
     }
+}
+
+#[test]
+fn a_ceiling_waits_for_the_limit_that_the_owner_gives() {
+    let mut sim = awaiting_pod(adopting("db", "- -").annotated("memory-ceiling", "1Gi"));
+    sim.host.owner.install(UNIT, limits(500, 2048 * MI));
+    sim.wait(5);
+    assert!(
+        matches!(sim.messages(EventReason::NotAdopted)[..], [why] if why.contains("above the memory ceiling"))
+    );
+    sim.host.owner.install(UNIT, limits(500, 256 * MI));
+    sim.wait(5);
+    leap(&mut sim, UNIT, 600);
+    sim.wait(5);
+    assert_has(&sim, UNIT, 600);
 }

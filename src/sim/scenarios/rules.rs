@@ -2,8 +2,9 @@
 
 use super::*;
 use crate::host::workload::{Inventory, Names};
-use crate::model::{AdoptionRule, Pattern};
+use crate::model::{AdoptionRule, Author, CEILING_ANNOTATION, Pattern};
 use crate::node::rule_steps::{Planner, Step};
+use crate::node::{Node, RequestOptions};
 use crate::sim::owner::{adopting, limits};
 
 struct Ruled {
@@ -47,9 +48,12 @@ impl Ruled {
             for step in planner.plan(&rules, &pods, &running, sim.now.steady) {
                 match step {
                     Step::Adopt(matched) => sim.create(matched.definition),
-                    Step::Update(matched) => drop(sim.try_apply(matched.definition).unwrap()),
+                    Step::Update(matched) => {
+                        let options = RequestOptions { author: Author::node("a rule"), ..Default::default() };
+                        sim.request(|node, now| node.update(matched.definition, options, now)).unwrap();
+                    }
                     Step::Release(uid) => {
-                        let release = move |node: &mut crate::node::Node, now| {
+                        let release = move |node: &mut Node, now| {
                             node.release_for_rule(uid, now);
                             Ok(())
                         };
@@ -98,12 +102,7 @@ fn a_workload_that_restarts_keeps_its_pod_and_one_that_is_gone_gives_its_room_ba
 fn a_size_that_was_given_by_hand_comes_back_until_the_rule_changes() {
     let mut ruled = Ruled::new("1 1Gi", &["web-1"]);
     ruled.run(1);
-    let person = crate::model::Author::new("user 0".into(), String::new(), String::new()).unwrap();
-    let request = crate::node::RequestOptions { author: person.into(), ..Default::default() };
-    ruled
-        .sim
-        .resize_on("web-1", "3 =", crate::node::ResizeOptions { request, ..Default::default() })
-        .unwrap();
+    ruled.sim.resize("web-1", "3 =");
     ruled.sim.host.owner.stop("web-1.service");
     assert_eq!(ruled.run(15).len(), 0);
     ruled.sim.restart(policy("cpu=4"));
@@ -122,4 +121,20 @@ fn a_workload_that_a_changed_rule_leaves_out_gets_its_own_limits_back() {
     ruled.run(1);
     ruled.apply(AdoptionRule { excluded: vec![Pattern::unchecked("unit:web-2.service")], ..rule("1 1Gi") });
     assert_eq!((ruled.run(3), ruled.cpu("web-2")), (vec!["web-1".to_owned()], 500));
+}
+
+#[test]
+fn a_change_of_a_rule_without_limits_leaves_a_pod_its_ceiling() {
+    let mut ruled = Ruled::new("- -", &["web-1"]);
+    let with_ceiling = [(CEILING_ANNOTATION.to_owned(), "4Gi".to_owned())].into();
+    ruled.run(1);
+    ruled.apply(AdoptionRule { annotations: with_ceiling, ..rule("- -") });
+    ruled.run(1);
+    ruled.sim.resize("web-1", "= 100Mi");
+    ruled.apply(AdoptionRule { excluded: Vec::new(), ..rule("- -") });
+    ruled.run(1);
+    assert_eq!(
+        (ruled.sim.pod("web-1").ceiling(), ruled.sim.file("web-1.service", MemoryMax)),
+        (Some(4096 * MI), mi(100))
+    );
 }

@@ -138,7 +138,7 @@ mod tests {
         let held_back = |raised_from| {
             summary(2, |index, bucket| {
                 bucket.limits = resources(if index < raised_from { "2 400Mi" } else { "4 600Mi" }).limits;
-                bucket.oom_kills = u64::from(index == 5) * 2;
+                *bucket = bucket.with_kills(u64::from(index == 5) * 2, true);
                 bucket.cpu_periods = 1000;
                 bucket.cpu_throttled_periods = if index < raised_from { 300 } else { 0 };
             })

@@ -78,9 +78,7 @@ impl UsageSummary {
             recent.iter().filter(|bucket| rereads(bucket)).count() * STARVED_ONE_IN >= recent.len();
         let memory = |bucket: &Bucket| {
             let cache = if is_starved && rereads(bucket) { bucket.cache_peak } else { 0 };
-            // The leap that ends in a kill is often not seen, and must have reached the limit.
-            let at_kill = bucket.limits.memory.filter(|_| bucket.oom_kills > 0);
-            bucket.pinned_peak.saturating_add(cache).max(at_kill.unwrap_or(0))
+            bucket.pinned_peak.saturating_add(cache)
         };
         let mut daily_peaks = BTreeMap::new();
         for bucket in recent {

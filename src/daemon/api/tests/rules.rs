@@ -85,6 +85,29 @@ async fn a_static_folder_removes_only_what_it_once_had_and_one_failure_stops_not
 }
 
 #[tokio::test]
+async fn a_static_folder_does_not_remove_a_pod_that_only_shares_a_name_with_a_refused_one() {
+    let server = Server::start().await;
+    let folder = StaticObjects::new(server.service.clone(), watch::channel(Vec::new()).0);
+    folder.apply(Ok(Some(manifests(&[&adopting_pod("a", "1")])))).await;
+    folder.apply(Ok(Some(Vec::new()))).await;
+    assert_eq!(server.pod_names().await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_workload_moves_from_a_rule_to_a_pod_of_its_own_in_one_change() {
+    let server = Server::start().await;
+    let (sender, problems) = watch::channel(Vec::new());
+    let folder = StaticObjects::new(server.service.clone(), sender);
+    server.start_unit("web-1");
+    folder.apply(Ok(Some(manifests(&[RULE])))).await;
+    let rule = RULE.replace("resources", "exclude: [unit:web-1], resources");
+    let pod = adopting_pod("web-1", "700m").replacen("name: web-1", "name: own", 1);
+    folder.apply(Ok(Some(manifests(&[&rule, &pod])))).await;
+    assert_eq!(*problems.borrow(), [""; 0]);
+    assert_eq!(server.kernel.file("web-1.service", File::CpuMax), "70000");
+}
+
+#[tokio::test]
 async fn the_dashboard_draws_only_metrics_that_are_served() {
     let server = Server::start().await;
     let pods: Vec<_> = server.daemon.read(|node| node.pods().cloned().collect()).await.unwrap();

@@ -62,6 +62,8 @@ pub struct OwnerContext {
 pub enum Names {
     Cached,
     Fresh,
+    /// No owner is asked, and a container whose name is not known yet is left out.
+    Known,
 }
 
 pub type OnChange = Arc<dyn Fn() + Send + Sync>;

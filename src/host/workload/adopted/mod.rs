@@ -11,7 +11,7 @@ pub mod unix_http;
 
 use std::time::Duration;
 
-use super::{Prepared, Workload};
+use super::{NewPodError, Prepared, Workload};
 use crate::host::actuate::PodCgroups;
 use crate::host::cgroup::{self, ChainReader, Dir};
 use crate::model::{Adoption, CgroupLimit, File, LimitChain, LimitFile, Pod, Usage};
@@ -40,7 +40,7 @@ impl Workload for Adopted<'_> {
 
     fn find_awaited(&self) -> Result<Option<Adoption>, String> {
         match self.owners.inspect(&self.adoption.owner) {
-            Err(error) if error.is_absence() => Ok(None),
+            Err(NewPodError::NotFound(_) | NewPodError::NotRunning(_)) => Ok(None),
             found => found.map(Some).map_err(|error| error.to_string()),
         }
     }

@@ -45,7 +45,12 @@ impl NameCache {
         let found: Vec<_> =
             cgroups.iter().filter_map(|path| Some((container_id(kind, path)?, path))).collect();
         let mut known = self.lock().clone();
-        if found.iter().any(|(id, _)| names == Names::Fresh || !known.contains_key(*id)) {
+        let must_ask = |id: &str| match names {
+            Names::Cached => !known.contains_key(id),
+            Names::Fresh => true,
+            Names::Known => false,
+        };
+        if found.iter().any(|(id, _)| must_ask(id)) {
             let mut listed = list(api)?;
             known = found.iter().map(|&(id, _)| (id.to_owned(), listed.remove(id))).collect();
             self.lock().clone_from(&known);
