@@ -35,6 +35,18 @@ fn podman_and_docker_each_keep_the_limits_of_a_container_of_the_same_name() {
 }
 
 #[test]
+fn the_limit_of_podmans_inner_cgroup_grows_too() {
+    let (ctl, _root) = (ctl(), root_folder());
+    let _podman = Cleanup("resizectl release leaper; podman rm --force leaper".into());
+    shell(&format!("{RUN} --name leaper --memory 32m --memory-swap 32m {SLEEP}"));
+    let said = ctl.ok("adopt leaper --podman leaper --memory-ceiling 1Gi");
+    assert!(!said.contains("tighter limit"), "{said}");
+    let scope = ctl.pod("leaper").cgroup();
+    shell(&format!("echo 0 >{}/container/cgroup.procs; exec workload take touch 200", scope.path()));
+    assert_eq!(ctl.pod("leaper").0["status"]["adoption"]["oomKills"], 0);
+}
+
+#[test]
 fn a_rule_adopts_a_podman_container_that_starts_later_and_gives_its_room_back() {
     let (ctl, _root) = (ctl(), root_folder());
     let _rest = Cleanup("resizectl release rule/jobs; podman rm --force jobs-1 jobs-2".into());

@@ -17,7 +17,11 @@ pub static KIND: AdoptedKind = AdoptedKind {
     owner: OwnerKind {
         prefix: "podman",
         noun: "Podman container",
-        capabilities: Capabilities { protection_within_limit: true, ..UNDER_SYSTEMD },
+        capabilities: Capabilities {
+            protection_within_limit: true,
+            repeats_limits_below: true,
+            ..UNDER_SYSTEMD
+        },
         unsupported_limit: |resource, limit, capacity| ENGINE.unsupported_limit(resource, limit, capacity),
     },
     stored_name: "Podman",

@@ -16,6 +16,8 @@ pub struct Capabilities {
     pub cpu_quota_step_micros: u64,
     /// Its owner refuses to start it while its `memory.low` is above its memory limit.
     pub protection_within_limit: bool,
+    /// Its owner also writes each of its limits to a cgroup below, so those follow a resize.
+    pub repeats_limits_below: bool,
     /// A `memory.high` that is set while it is stopped is in force from its next start.
     pub keeps_memory_high: bool,
 }
@@ -28,6 +30,7 @@ impl Capabilities {
         outlives_pod: false,
         cpu_quota_step_micros: 1,
         protection_within_limit: false,
+        repeats_limits_below: false,
         keeps_memory_high: true,
     };
 
@@ -38,6 +41,7 @@ impl Capabilities {
         outlives_pod: true,
         cpu_quota_step_micros: 1,
         protection_within_limit: false,
+        repeats_limits_below: false,
         keeps_memory_high: false,
     };
 }

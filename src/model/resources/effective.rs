@@ -128,6 +128,10 @@ impl Pod {
             PerResource { memory: granted.memory.map(|limit| limit.max(ceiling.unwrap_or(0))), ..granted };
         let is_tighter = |limit: &&CgroupLimit| limit.is_lower_than(most[limit.file.resource()]);
         let mut below: Vec<_> = chain.own.limits_below().into_iter().filter(is_tighter).collect();
+        if self.capabilities().repeats_limits_below {
+            let actual = self.actual().containers[container].limits;
+            below.retain(|limit| limit.is_lower_than(actual[limit.file.resource()]));
+        }
         let in_children = PerResource::from_fn(|resource| {
             chain.own.most_in_children(resource).filter(|_| lowest(below.clone(), resource).is_some())
         });
