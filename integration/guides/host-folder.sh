@@ -43,9 +43,8 @@ check_host_folder() {
   pid=$(systemctl show --value -p MainPID redis-server)
   remove_manifest cache $folder/all.yaml
   echo 'kind: [Pod' >$folder/broken.yaml
-  systemctl reload resizelet || true
-  said=$(resizectl doctor) || true
-  expect_said 'broken.yaml.*line'
+  expect_failure 'failed' systemctl reload resizelet
+  expect_failure 'broken.yaml.*line' resizectl doctor
   expect "the pods" "$(pod_names)" 'cache db'
   rm $folder/broken.yaml
   follow 'From then on'

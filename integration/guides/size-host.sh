@@ -50,8 +50,7 @@ check_size_host() {
 
   follow 'See what runs'
   expect_said "^unit:$postgres " '^unit:redis-server.service ' '^podman:proxy .*/512Mi ' '^docker:shop-worker-1 .*/24Mi +\S+ +1 ' '^shop .* 0 of 2'
-  said=$(resizectl adopt cache --unit reddis-server 2>&1) && die "a unit that does not exist was adopted"
-  expect_said 'did you mean .*redis-server'
+  expect_failure 'did you mean .*redis-server' resizectl adopt cache --unit reddis-server
 
   timeout_seconds=400 wait_until has_enough_history
   follow 'Look at the past'
