@@ -251,7 +251,7 @@ fn growth_ends_beside_a_lower_base_that_is_not_admitted() {
 }
 
 #[test]
-fn a_first_limit_that_is_held_grows_by_a_step_and_not_to_the_ceiling() {
+fn a_first_limit_grows_by_a_step_and_not_to_the_ceiling() {
     let mut sim = Sim::new("");
     sim.create(flexible("web", "1 100Mi/-"));
     leap(&mut sim, "web/c0", 200);

@@ -181,6 +181,10 @@ fn a_pod_that_is_deleted_is_not_held() {
 #[test]
 fn a_brake_goes_with_its_ceiling_even_if_the_owner_does_not_answer() {
     let mut sim = unit_with_unreachable_owner();
+    // No plan can run for a new cgroup until the owner has been asked.
+    sim.host.owner.stop("db.service");
+    sim.host.owner.start("db.service");
+    sim.wait(5);
     let options = ResizeOptions { ceiling: Change::Remove, ..ResizeOptions::default() };
     sim.request(move |node, now| node.resize(&key("db"), &SizingChange::default(), options, now)).unwrap();
     sim.wait(2);
