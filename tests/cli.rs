@@ -61,6 +61,27 @@ fn invalid_input_is_refused_before_the_daemon_is_called() {
         ("apply -f .", &format!("{POD}---\n{POD}"), "defined twice"),
         ("apply -f file.yaml --prune -l a=b", POD, "has the labels that -l names"),
         ("adopt users --unit user-[.slice", "", "not a valid pattern"),
+        ("delete rule users", "", "release rule/NAME"),
+        (
+            "recommend --history file.yaml",
+            "time,name,cpu_millicores,memory_bytes\n1,a,2,500\n",
+            "give it in bytes",
+        ),
+        (
+            "recommend --history file.yaml",
+            "time,name,cpu_millicores,memory_bytes\n1,a,2,\n",
+            "give it in bytes",
+        ),
+        (
+            "recommend --history file.yaml",
+            "time,name,cpu_millicores,memory_bytes\n1,a,2,1e9\n2e9,a,2,1e9\n",
+            "line 3",
+        ),
+        (
+            "recommend --history file.yaml",
+            "time,name,cpu_millicores,memory_bytes\n20261201,a,2,1e9\n",
+            "may be a date",
+        ),
         ("adopt db --unit db --exclude x", "", "goes with a pattern"),
         ("recommend --history file.yaml", "time,name,cpu_millicores\n", "memory_bytes"),
         (

@@ -51,6 +51,7 @@ check_size_host() {
   follow 'See what runs'
   expect_said "^unit:$postgres " '^unit:redis-server.service ' '^podman:proxy .*/512Mi ' '^docker:shop-worker-1 .*/24Mi +\S+ +1 ' '^shop .* 0 of 2'
   expect_failure 'did you mean .*redis-server' resizectl adopt cache --unit reddis-server
+  expect_failure "did you mean unit:$postgres" resizectl adopt db --unit postgresql
 
   timeout_seconds=400 wait_until has_enough_history
   follow 'Look at the past'

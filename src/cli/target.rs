@@ -46,6 +46,9 @@ impl Kind {
         if let Some(&kind) = allowed.iter().find(|kind| kind.spellings().contains(&&*word.to_lowercase())) {
             return Ok(kind);
         }
+        if Self::Rule.spellings().contains(&word) {
+            reject!("this command does not take a rule; use get rules -o yaml, or release rule/NAME");
+        }
         let names = || allowed.iter().map(|kind| kind.name());
         match closest(word, allowed.iter().flat_map(|kind| kind.spellings().iter().copied().take(2))) {
             Some(likely) => reject!("{word:?} is not a type that this command takes; did you mean {likely}?"),

@@ -74,7 +74,8 @@ pub fn select<'a>(
         };
         let advice = match all.iter().find(is_alike) {
             Some(likely) => format!("did you mean {}?", likely.target),
-            None => "resizectl discover lists what runs".to_owned(),
+            None => "resizectl discover lists what runs, and describe shows the peak of a pod that has ended"
+                .to_owned(),
         };
         Failure::other(format_args!("no pod, unit or container is known as {word:?}; {advice}"))
     })

@@ -22,6 +22,7 @@ impl Manifests {
         let mut manifests = Self::default();
         let files = manifest::manifests_in_folder(folder)?;
         refuse_if_open_to_all(folder)?;
+        manifest::refuse_skipped_manifests(folder)?;
         for file in files {
             refuse_if_open_to_all(&file)?;
             let added = manifest::read_file(&file).and_then(|bytes| manifests.add_file(&bytes, None));

@@ -183,7 +183,7 @@ impl FakeOwner {
         self.connect().map_err(NewPodError::OwnerUnreachable)?;
         let Some(unit) = self.unit(&owner.name) else { return Err(NewPodError::not_found(&owner)) };
         if unit.incarnation.is_none() {
-            return Err(NewPodError::NotRunning(owner));
+            return Err(NewPodError::not_running(&owner));
         }
         let first = self.kernel.state().cgroup(&owner.name).values;
         Ok(Adoption {

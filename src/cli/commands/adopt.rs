@@ -72,7 +72,9 @@ impl clap::FromArgMatches for Source {
     fn from_arg_matches(matches: &clap::ArgMatches) -> Result<Self, clap::Error> {
         for kind in ADOPTED_KINDS.iter().copied().map(Some).chain([None]) {
             if let Some(name) = matches.get_one::<String>(prefix_of(kind)) {
-                return Ok(Self { kind, name: name.clone() });
+                // A target, as `discover` prints it, names its kind again.
+                let name = name.strip_prefix(&format!("{}:", prefix_of(kind))).unwrap_or(name);
+                return Ok(Self { kind, name: name.to_owned() });
             }
         }
         Err(clap::Error::new(clap::error::ErrorKind::MissingRequiredArgument))

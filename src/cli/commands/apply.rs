@@ -65,7 +65,7 @@ struct Applied {
 }
 
 pub async fn apply(context: &Context, Arguments { common, selection }: Arguments) -> Result<Exit, Failure> {
-    run(context, &files::read(context, &common.files)?, &common, &selection, false).await
+    run(context, &selection.read(context, &common.files)?, &common, &selection, false).await
 }
 
 pub async fn create(

@@ -8,7 +8,7 @@ use tonic::Code;
 use super::prune::{Selection, takes_over};
 use crate::cli::client::Clients;
 use crate::cli::render::output::{print_status, warn};
-use crate::cli::{Context, Exit, Failure, files, objects};
+use crate::cli::{Context, Exit, Failure, objects};
 use crate::formats::manifest::{self, Object};
 use crate::model::PodDefinition;
 use crate::v1;
@@ -34,7 +34,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
 }
 
 async fn compare(context: &Context, Arguments { files, selection }: &Arguments) -> Result<Exit, Failure> {
-    let manifests = files::read(context, files)?;
+    let manifests = selection.read(context, files)?;
     let chosen = selection.chosen(&manifests)?;
     let mut clients = context.connect_both().await?;
     let live = objects::export(&mut clients, "").await?;

@@ -1,11 +1,13 @@
 //! The flags with which `apply` and `diff` choose among the manifests, and find what has been removed from them.
 
+use std::path::PathBuf;
+
 use super::adopt;
 use crate::cli::client::Clients;
 use crate::cli::render::output::{print_status, warn};
 use crate::cli::selector::Selector;
-use crate::cli::{Context, Exit, Failure, objects};
-use crate::formats::manifest::{Manifest, Object};
+use crate::cli::{Context, Exit, Failure, files, objects};
+use crate::formats::manifest::{Manifest, Object, refuse_skipped_manifests};
 use crate::model::{ADOPT_ANNOTATION, Invalid, PodKey, reject};
 use crate::v1;
 
@@ -21,6 +23,14 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Reads what `-f` names.
+    pub fn read(&self, context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Invalid> {
+        if self.prune {
+            paths.iter().try_for_each(|path| refuse_skipped_manifests(path))?;
+        }
+        files::read(context, paths)
+    }
+
     fn leaves_out(&self, object: &Object) -> bool {
         matches!(object, Object::Pod(_) | Object::Rule(_))
             && self.selector.as_ref().is_some_and(|selector| !selector.matches(&object.to_json()))

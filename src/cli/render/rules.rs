@@ -51,7 +51,7 @@ pub fn describe_matches(rule: &v1::AdoptionRule) -> String {
     };
     match &rule.matches[..] {
         [] => format!(
-            "\n  Nothing that runs now is left for {} to adopt. It adopts what starts later.",
+            "\n  It has adopted nothing yet, and waits for {}. To see what runs: resizectl discover",
             rule.r#match
         ),
         matches => matches.iter().map(line).collect(),

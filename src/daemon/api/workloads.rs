@@ -11,7 +11,7 @@ use tonic::Status;
 use super::{Service, present};
 use crate::daemon::history::History;
 use crate::daemon::workloads::{Workload, Workloads};
-use crate::host::cgroup::Dir;
+use crate::host::cgroup::{Cgroup, Dir};
 use crate::host::workload::Names;
 use crate::model::{Amounts, Bucket, Reading};
 use crate::v1;
@@ -81,6 +81,7 @@ fn list(workloads: Workloads, history: Option<&History>, with_usage: bool) -> v1
             above.find_map(|cgroup| by_cgroup.get(cgroup)).map(|&outer| outer.clone()).unwrap_or_default();
         shown.oom_kills = recorded_kills.get(target).copied().unwrap_or(0);
         if let Some((first, read_at)) = first {
+            shown.peak_memory_bytes = lifetime_peak(workload);
             shown.limits = Some(first.limits.into());
             shown.oom_kills = shown.oom_kills.max(first.oom_kills);
             if with_usage && let Some((second, _)) = read(workload) {
@@ -96,6 +97,10 @@ fn list(workloads: Workloads, history: Option<&History>, with_usage: bool) -> v1
 
 fn read(workload: &Workload) -> Option<(Reading, Instant)> {
     Some((Dir::open(workload.cgroup.as_ref()?).ok()?.reading().ok()?, Instant::now()))
+}
+
+fn lifetime_peak(workload: &Workload) -> Option<u64> {
+    Dir::open(workload.cgroup.as_ref()?).ok()?.lifetime_peak().ok()?
 }
 
 fn identity(target: &str, Workload { cgroup, compose, container }: &Workload) -> v1::Workload {

@@ -1,7 +1,7 @@
 //! Parses the times and the numbers of a history file.
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
 use jiff::tz::Offset;
 
 use crate::model::{Invalid, reject};
@@ -20,6 +20,9 @@ pub fn time(cell: &str) -> Result<i64, Invalid> {
             reject!(
                 "{cell:.40} looks like a spreadsheet's number of days; format the column as 2026-01-31 14:05:00"
             )
+        }
+        Ok(_) if cell.len() == 8 && cell.starts_with("20") && cell.parse::<Date>().is_ok() => {
+            reject!("{cell} may be a date or Unix time; write it as 2026-01-31 14:05:00")
         }
         Ok(number) if number >= LEAST_MILLISECONDS => Timestamp::from_millisecond(number as i64).ok(),
         Ok(number) if number >= 0.0 => Timestamp::from_second(number as i64).ok(),
@@ -45,7 +48,7 @@ pub fn number(cell: &str) -> Result<Option<u64>, Invalid> {
         Err(_) if cell.contains(',') => {
             reject!("{shown:?} has a comma; write a fraction with a point, and thousands without a separator")
         }
-        Err(_) => reject!("{shown:?} is not a number; write it without a unit"),
+        Err(_) => reject!("{shown:?} is not a number; write it without a unit, or leave the cell empty"),
     }
 }
 

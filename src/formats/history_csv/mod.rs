@@ -16,6 +16,9 @@ use crate::model::{BUCKET_SECONDS, Bucket, Invalid, PerResource, closest, reject
 pub const MAX_FILE_BYTES: u64 = 128 << 20;
 /// An export may begin with a title or a line such as `sep=;`.
 const MOST_ROWS_BEFORE_HEADER: usize = 10;
+const LONGEST_GAP_SECONDS: i64 = 366 * 86_400;
+/// A figure in megabytes is nearly always below this.
+const LEAST_PEAK_BYTES: u64 = 64 << 10;
 
 const TIME: &str = "time";
 const NAME: &str = "name";
@@ -144,6 +147,7 @@ pub fn read(source: impl Read) -> Result<Histories, Invalid> {
             Invalid("there is no usage below the header".to_owned()),
         ));
     }
+    check_memory_unit(&text, &samples)?;
     samples
         .into_iter()
         .map(|(name, samples)| into_buckets(&text, &name, samples).map(|buckets| (name, buckets)))
@@ -158,6 +162,7 @@ struct Sample {
 
 fn into_buckets(text: &[u8], name: &str, mut samples: Vec<Sample>) -> Result<Vec<Bucket>, Invalid> {
     samples.sort_by_key(|sample| sample.bucket.start);
+    check_gaps(text, name, &samples)?;
     let mut history = Vec::new();
     for same_time in samples.chunk_by(|one, other| one.bucket.start == other.bucket.start) {
         let first = &same_time[0];
@@ -171,6 +176,28 @@ fn into_buckets(text: &[u8], name: &str, mut samples: Vec<Sample>) -> Result<Vec
         bucket.seconds = bucket.seconds.min(BUCKET_SECONDS);
     }
     Ok(history)
+}
+
+/// Only the last days count, so one mistyped year would hide all the rest. The samples are sorted by time.
+fn check_gaps(text: &[u8], name: &str, samples: &[Sample]) -> Result<(), Invalid> {
+    for [before, after] in samples.array_windows() {
+        if after.bucket.start - before.bucket.start > LONGEST_GAP_SECONDS {
+            let [before, after] = [before, after].map(|sample| line_at(text, sample.place));
+            reject!("line {after}: this time of {name:?} is over a year after the one in line {before}");
+        }
+    }
+    Ok(())
+}
+
+fn check_memory_unit(text: &[u8], samples: &BTreeMap<String, Vec<Sample>>) -> Result<(), Invalid> {
+    match samples.values().flatten().max_by_key(|sample| sample.bucket.pinned_peak) {
+        Some(Sample { bucket, place }) if bucket.pinned_peak < LEAST_PEAK_BYTES => reject!(
+            "line {}: memory_bytes is at most {}, which is less than a process takes; give it in bytes",
+            line_at(text, *place),
+            bucket.pinned_peak
+        ),
+        _ => Ok(()),
+    }
 }
 
 struct Header {
@@ -217,7 +244,7 @@ impl Header {
             match (places.next(), places.next()) {
                 (Some(_), Some(_)) => reject!("line {line}: two columns are named {column}"),
                 (None, _) if REQUIRED.contains(&column) => {
-                    let unknown = row.iter().filter(|cell| !REQUIRED.contains(cell));
+                    let unknown = row.iter().filter(|cell| !REQUIRED.contains(&&*cell.to_lowercase()));
                     let likely = closest(column, unknown).map(|cell| format!(" ({cell:?} is not it)"));
                     let (likely, all) = (likely.unwrap_or_default(), REQUIRED.join(", "));
                     reject!("line {line}: the column {column} is missing{likely}; the header must name {all}")

@@ -88,7 +88,7 @@ fn a_bad_file_gets_its_line_and_cause() {
 #[test]
 fn what_is_written_is_read_again() {
     let full = bucket_at(600, std::array::from_fn(|index| Some(index as u64 + 1)));
-    let history = vec![Bucket { start: 300, pinned_peak: 7, ..Bucket::default() }, full];
+    let history = vec![Bucket { start: 300, pinned_peak: 7 << 20, ..Bucket::default() }, full];
     let mut text = Vec::new();
     write(&[("unit:a,\"b".to_owned(), history.clone())], &mut text).unwrap();
     assert_eq!(read(&*text).unwrap(), [("unit:a,\"b".to_owned(), history)].into());

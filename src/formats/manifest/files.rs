@@ -59,11 +59,57 @@ pub fn manifests_in_folder(path: &Path) -> Result<Vec<PathBuf>, Invalid> {
     let listing = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut files: Vec<PathBuf> =
         listing.map_err(|cause| Invalid(format!("cannot list {}: {cause}", path.display())))?;
-    let is_manifest = |file: &PathBuf| {
-        file.extension()
-            .is_some_and(|end| ["yaml", "yml", "json"].iter().any(|known| end.eq_ignore_ascii_case(known)))
-    };
-    files.retain(|file| is_manifest(file) && !file.is_dir());
+    files.retain(|file| is_manifest(file));
     files.sort();
     Ok(files)
+}
+
+/// Whatever a folder lacks is removed, so a manifest that is skipped there could end a workload. Hidden folders, such
+/// as `.git`, do not count.
+pub fn refuse_skipped_manifests(folder: &Path) -> Result<(), Invalid> {
+    match first_manifest_below(folder) {
+        Some(file) => reject!(
+            "{} is in a subfolder, which is not read; move it to {}, or out of that folder",
+            file.display(),
+            folder.display()
+        ),
+        None => Ok(()),
+    }
+}
+
+fn first_manifest_below(folder: &Path) -> Option<PathBuf> {
+    let entries = folder.read_dir().ok()?.flatten().filter(|entry| {
+        entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && !entry.file_name().as_encoded_bytes().starts_with(b".")
+    });
+    entries.map(|entry| entry.path()).find_map(|subfolder| {
+        manifests_in_folder(&subfolder).ok()?.into_iter().next().or_else(|| first_manifest_below(&subfolder))
+    })
+}
+
+fn is_manifest(file: &Path) -> bool {
+    let has_ending = |ending: &&str| file.extension().is_some_and(|own| own.eq_ignore_ascii_case(ending));
+    ["yaml", "yml", "json"].iter().any(has_ending) && !file.is_dir()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_in_a_subfolder_is_refused_unless_that_is_hidden() {
+        for (file, is_refused) in [
+            ("a.yaml", false),
+            ("apps/a.yaml", true),
+            ("a/b/c.json", true),
+            (".git/a.yml", false),
+            ("docs/a.md", false),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            let path = folder.path().join(file);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, "").unwrap();
+            assert_eq!(refuse_skipped_manifests(folder.path()).is_err(), is_refused, "{file}");
+        }
+    }
 }

@@ -29,7 +29,7 @@ use crate::model::{
 };
 
 pub use field::Field;
-pub use files::{files_in, manifests_in_folder, read_all, read_file, read_policy};
+pub use files::{files_in, manifests_in_folder, read_all, read_file, read_policy, refuse_skipped_manifests};
 pub use node::node_to_json;
 pub use patch::Patch;
 pub use quota::quota_to_json;

@@ -82,8 +82,8 @@ pub struct Found {
 pub enum NewPodError {
     #[error("{0}")]
     NotFound(String),
-    #[error("{0} is not running; start it first")]
-    NotRunning(Owner),
+    #[error("{0}")]
+    NotRunning(String),
     #[error(transparent)]
     Invalid(#[from] Invalid),
     #[error("{0}")]
@@ -95,6 +95,10 @@ impl NewPodError {
         Self::NotFound(format!("{owner} does not exist"))
     }
 
+    pub fn not_running(owner: &Owner) -> Self {
+        Self::NotRunning(format!("{owner} is not running; start it first"))
+    }
+
     /// Whether the workload may be there later.
     pub fn is_absence(&self) -> bool {
         !matches!(self, Self::Invalid(_))
@@ -102,7 +106,7 @@ impl NewPodError {
 
     /// If the name may be wrong, adds the running workloads that may have been meant.
     pub fn with_suggestion(mut self, given: &Owner, inventory: &dyn Inventory) -> Self {
-        if let Self::NotFound(why) | Self::OwnerUnreachable(why) = &mut self {
+        if let Self::NotFound(why) | Self::NotRunning(why) | Self::OwnerUnreachable(why) = &mut self {
             *why += &did_you_mean(given, &inventory.list(Names::Cached).workloads).unwrap_or_default();
         }
         self

@@ -50,7 +50,7 @@ pub(super) fn keeper(node: &v1::Node) -> Finding {
 
 pub(super) fn static_objects(node: &v1::Node) -> Option<Finding> {
     (!node.static_problems.is_empty()).then(|| {
-        bad(format!("{}. Correct staticPodPath, and reload the daemon", node.static_problems.join("; ")))
+        bad(format!("correct the folder, and reload the daemon: {}", node.static_problems.join("; ")))
     })
 }
 

@@ -20,6 +20,7 @@ pub(super) async fn check(context: &Context) -> Vec<(&'static str, Finding)> {
     let mut limits: Vec<Finding> = pods.iter().filter_map(drift).collect();
     limits.extend(pods.iter().flat_map(tighter_limits));
     limits.extend(pods.iter().filter_map(failing_resize));
+    limits.extend(pods.iter().filter_map(awaited));
     if limits.is_empty() {
         limits.push(good("every pod can use the limits that it was given"));
     }
@@ -54,6 +55,14 @@ fn failing_resize(pod: &PodView) -> Option<Finding> {
     (!is_held).then(|| {
         warning(format!("pod {} does not have its new limits yet: {}", pod.metadata.name, error.message))
     })
+}
+
+fn awaited(pod: &PodView) -> Option<Finding> {
+    let owner = &pod.status.adoption.as_ref().filter(|adoption| adoption.awaited)?.owner;
+    Some(warning(format!(
+        "{} holds room for {owner}, which has not run yet. If that name is wrong, resizectl discover has the right one",
+        name_of(pod)
+    )))
 }
 
 fn drift(pod: &PodView) -> Option<Finding> {

@@ -5,9 +5,12 @@ use std::time::Duration;
 use crate::cli::pod_view::PodView;
 use crate::cli::render::workloads::pod_name;
 use crate::formats::proto;
+use crate::host::workload::parse_owner;
 use crate::model::{Amounts, Bucket, PerResource, Resource, Resources};
 use crate::sizing::recommendation::{Problem, UsageSummary, ceiling_for, round_up};
 use crate::v1;
+
+const START_MARGIN: f64 = 1.25;
 
 pub struct Item {
     /// The pod's name if it has one, and else the target or the name in the file.
@@ -95,8 +98,9 @@ impl Machine {
         let recommended =
             summary.as_ref().filter(|summary| summary.covers(self.min_history)).map(|summary| {
                 let is_guaranteed = pod.is_some_and(|pod| pod.status.qos_class() == v1::QosClass::Guaranteed);
-                let resources =
-                    self.fit(if is_guaranteed { guaranteed_size(summary) } else { summary.size() });
+                let mut size = if is_guaranteed { guaranteed_size(summary) } else { summary.size() };
+                size.limits.memory = size.limits.memory.max(limit_for_start(workload, present));
+                let resources = self.fit(size);
                 let may_use = present_ceiling.or(present.limit(Resource::Memory));
                 let ceiling =
                     ceiling_for(resources.memory_limit_or_max(), may_use, Some(self.allocatable.memory));
@@ -122,6 +126,14 @@ impl Machine {
     }
 }
 
+/// A container has no brake in the first moments after a start, so its limit must hold what its last start took. The
+/// history may not reach back that far.
+fn limit_for_start(workload: &v1::Workload, present: Resources) -> Option<u64> {
+    parse_owner(&workload.target).ok().filter(|owner| !owner.kind.capabilities.keeps_memory_high)?;
+    let with_margin = round_up(workload.peak_memory_bytes? as f64 * START_MARGIN, Resource::Memory);
+    Some(with_margin.min(present.memory_limit_or_max()))
+}
+
 /// A Guaranteed pod must keep each request equal to its limit. It reserves all of its CPU limit, so that is sized by
 /// the peak, unless the pod is throttled.
 fn guaranteed_size(summary: &UsageSummary) -> Resources {
@@ -130,4 +142,34 @@ fn guaranteed_size(summary: &UsageSummary) -> Resources {
         limits.cpu = requests.cpu.max(Some(round_up(summary.peak_cpu as f64 * 1.25, Resource::Cpu)));
     }
     Resources { requests: limits, limits }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::fixtures::MI;
+
+    #[test]
+    fn a_containers_limit_holds_what_its_start_took_and_its_request_does_not() {
+        let size = Some(Amounts { cpu: 8000, memory: 8192 * MI }.into());
+        let node = v1::Node { capacity: size, allocatable: size, ..Default::default() };
+        let idle = [Bucket { seconds: 300, pinned_peak: MI, ..Bucket::default() }];
+        for (target, present, expected) in [
+            ("docker:a", 512, 200),
+            ("podman:a", 512, 200),
+            ("docker:a", 170, 170),
+            ("unit:a.service", 512, 32),
+        ] {
+            let workload = v1::Workload {
+                target: target.into(),
+                limits: Some(v1::ResourceList { cpu_millis: None, memory_bytes: Some(present * MI) }),
+                peak_memory_bytes: Some(160 * MI),
+                ..Default::default()
+            };
+            let item =
+                Machine::new(&node, Vec::new(), Duration::ZERO).item(&workload, UsageSummary::of(&idle));
+            let Resources { requests, limits } = item.recommended.unwrap().resources;
+            assert_eq!((requests.memory, limits.memory), (Some(8 * MI), Some(expected * MI)), "{target}");
+        }
+    }
 }

@@ -48,9 +48,10 @@ pub fn to_text(items: &[Item], min_history: Duration) -> String {
     match items.iter().filter(|item| item.recommended.is_none()).count() {
         0 => {}
         count => lines.push(format!(
-            "{count} of {} have less than {} of history. Come back later, or accept less with --min-history.",
+            "{count} of {} have too little history: it must span {}, with {} of samples. Come back later, or accept less with --min-history.",
             items.len(),
-            length(min_history)
+            length(min_history),
+            length(min_history / 24)
         )),
     }
     lines.join("\n")

@@ -86,7 +86,7 @@ impl Owners {
         };
         let Some(path) = record.cgroup else {
             if record.parts.is_empty() {
-                return Err(NewPodError::NotRunning(given.clone()));
+                return Err(NewPodError::not_running(given));
             }
             let parts = record.parts.join(", ");
             return Err(
