@@ -28,7 +28,7 @@ pub fn read(context: &Context, paths: &[PathBuf]) -> Result<Vec<Manifest>, Inval
     Ok(manifests.into_sorted())
 }
 
-fn is_stdin(file: &Path) -> bool {
+pub fn is_stdin(file: &Path) -> bool {
     file == Path::new("-")
 }
 

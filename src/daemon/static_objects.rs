@@ -72,7 +72,7 @@ impl StaticObjects {
         for object in failed {
             match self.apply_one(object.clone()).await {
                 Ok(()) => own.extend(identity(&object)),
-                // The name may be that of someone else's object, so the folder does not own it.
+                // It is not added to `own`, because someone else's object may have that name.
                 Err(status) => problems.push(format!("{}: {}", object.title(), status.message())),
             }
         }

@@ -25,7 +25,8 @@ pub struct Sampler {
     tracked: HashMap<String, Tracked>,
     /// The counters around the workloads whose owners remove their cgroups.
     parents: HashMap<PathBuf, Parent>,
-    /// By inode, the cgroups that were sampled once and still exist. One can lose its target for a while, or get another.
+    /// By inode, the cgroups that have been sampled and still exist. With this, a cgroup that was missing from one
+    /// listing, or whose container was renamed, is not taken for a new one.
     seen: HashMap<u64, PathBuf>,
     sampled_at: Option<Instant>,
 }

@@ -38,6 +38,11 @@ impl Bucket {
         time - time.rem_euclid(BUCKET_SECONDS.into())
     }
 
+    /// Adds up one counter of these buckets.
+    pub fn sum<'a>(buckets: impl IntoIterator<Item = &'a Self>, counter: fn(&Self) -> u64) -> u64 {
+        buckets.into_iter().map(counter).fold(0, u64::saturating_add)
+    }
+
     /// Adds what was measured later within the same bucket.
     pub fn merge(&mut self, later: &Self) {
         let cpu_time = |bucket: &Self| u128::from(bucket.cpu_mean) * u128::from(bucket.seconds);
@@ -83,7 +88,8 @@ pub struct Reading {
     /// A file that only streams through the cache adds nothing.
     pub refaults: u64,
     pub oom_kills: u64,
-    /// How often it, or a cgroup below it, ran out of memory at its own limit. A host that is short kills too.
+    /// How often it, or a cgroup below it, ran out of memory at its own limit. Unlike `oom_kills`, this does not rise
+    /// when the kernel kills because the whole host is out of memory.
     pub limit_ooms: u64,
     pub limits: PerResource<Option<u64>>,
 }

@@ -37,12 +37,11 @@ pub fn draw(name: &str, history: &[Bucket], width: usize) -> String {
     }
     let marks: String = columns.iter().map(|&column| mark(column)).collect();
     lines.push(format!("{:LABEL_WIDTH$} {marks}", ""));
-    let count = |counter: fn(&Bucket) -> u64| history.iter().map(counter).fold(0, u64::saturating_add);
     lines.push(format!(
         "{} peak  {CACHE} cache  {LIMIT} limit  {RESIZE} resize ({})  {KILL} OOM kill ({})",
         BARS[8],
-        count(|bucket| bucket.resizes),
-        count(|bucket| bucket.oom_kills)
+        Bucket::sum(history, |bucket| bucket.resizes),
+        Bucket::sum(history, |bucket| bucket.oom_kills)
     ));
     lines.iter().map(|line| line.trim_end()).collect::<Vec<_>>().join("\n")
 }
@@ -87,9 +86,8 @@ fn heading(history: &[Bucket], resource: Resource) -> String {
         .map_or("no limit".to_owned(), |limit| format!("limit {}", rounded(resource, limit)));
     match resource {
         Resource::Cpu => {
-            let sum = |counter: fn(&Bucket) -> u64| history.iter().map(counter).fold(0, u64::saturating_add);
-            let throttled = sum(|bucket| bucket.cpu_throttled_periods).saturating_mul(100);
-            match throttled.checked_div(sum(|bucket| bucket.cpu_periods)).unwrap_or(0) {
+            let throttled = Bucket::sum(history, |bucket| bucket.cpu_throttled_periods).saturating_mul(100);
+            match throttled.checked_div(Bucket::sum(history, |bucket| bucket.cpu_periods)).unwrap_or(0) {
                 0 => format!("CPU: peak {peak}, {limit}"),
                 percent => format!("CPU: peak {peak}, {limit}, throttled {percent}% of the time"),
             }

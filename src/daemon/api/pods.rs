@@ -24,7 +24,8 @@ use crate::v1;
 struct Checked {
     definition: PodDefinition,
     options: CreateOptions,
-    /// Why the workload of a new pod has to be awaited, if it may be more than stopped.
+    /// A warning that the awaited workload does not exist, or that its owner does not answer. A workload that is only
+    /// stopped gets none.
     absence: Option<String>,
 }
 

@@ -31,7 +31,7 @@ impl Service {
             node.pods().filter(|pod| maker.has_made(pod)).map(|pod| pod.key.clone()).collect::<Vec<_>>()
         });
         for key in keys.await? {
-            // The matches below show how each pod has fared, and that one has gone.
+            // The result is not needed, because `with_matches` reads each pod's outcome below.
             drop(self.daemon.settle(key).await);
         }
         let failures = self.rules.failures();

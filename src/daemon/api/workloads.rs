@@ -19,7 +19,7 @@ use crate::v1;
 /// This covers five periods of a CPU limit.
 const CPU_WINDOW: Duration = Duration::from_millis(500);
 
-/// Each of these calls takes a thread of the pool that resizes need too.
+/// Limits how many of these calls run at once, because each takes a thread of the pool that resizes need too.
 static READERS: Semaphore = Semaphore::const_new(4);
 
 impl Service {

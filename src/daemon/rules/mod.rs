@@ -32,7 +32,8 @@ pub struct Rules {
     host: Arc<dyn Host>,
     signal: Arc<Signal>,
     state: Mutex<State>,
-    /// By target, the matches that do not have what their rule gives. A reader need not wait for an owner.
+    /// The matches that could not be adopted or updated, by target. They are kept apart from `state`, whose lock is
+    /// held while an owner is asked.
     failures: std::sync::Mutex<BTreeMap<String, Failure>>,
 }
 
@@ -117,6 +118,7 @@ impl Rules {
             } else if changes.is_none() {
                 changes = Some(self.daemon.watch(|_| ()).await?.1);
             }
+            // The pass below covers every change so far, so those that are queued are dropped.
             changes = changes.as_ref().map(broadcast::Receiver::resubscribe);
             let deadline = self.reconcile().await?;
             // Each of these is safe to cancel, since the next pass looks at everything anyway.
@@ -200,7 +202,7 @@ impl Rules {
             let known = earlier.remove(&target);
             let result = match &known {
                 Some(known) if !repeats_failures => Err(known.cause.clone()),
-                _ if is_new => self.adopt(matched).await,
+                _ if is_new => self.adopt(matched, rule.clone()).await,
                 _ => self.update(matched, &rule).await,
             };
             let Err(cause) = result else { continue };
@@ -217,14 +219,13 @@ impl Rules {
         Ok(failures)
     }
 
-    async fn adopt(&self, Match { definition, .. }: Match) -> Result<(), Cause> {
+    async fn adopt(&self, Match { definition, .. }: Match, rule: String) -> Result<(), Cause> {
         let creator = Credentials { uid: geteuid().as_raw(), gid: getegid().as_raw() };
         let checked = definition.clone();
         let adoption = self.on_host(move |host| host.check_new_pod(&checked, creator)).await??;
         let options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption };
         let created = self.daemon.store(Mode::ForReal, move |node, now| {
             // The rule may have been released while the owner was asked.
-            let rule = definition.labels.get(RULE_LABEL).cloned().unwrap_or_default();
             node.catalog()
                 .rules
                 .get(&definition.key.namespace, &rule)

@@ -57,8 +57,9 @@ pub fn validated_rule(mut rule: AdoptionRule) -> Result<AdoptionRule, Invalid> {
     Ok(rule)
 }
 
-/// The owners whose events may announce a match. systemd reports that an engine has come back, and the scope of each
-/// container. That is enough for a Compose project under Podman, whose service would else be kept running on every host.
+/// The owners whose events may announce a match. systemd is always among them, since it reports that an engine has
+/// come back, and the scope of each new container. For a Compose project, Docker is followed and Podman is not: that
+/// would keep Podman's service running, and systemd's events are enough.
 pub fn owners_to_follow(pattern: &Pattern) -> Vec<&'static OwnerKind> {
     let own = kinds_of(&pattern.prefix).first().map(|kind| &kind.owner);
     own.into_iter()

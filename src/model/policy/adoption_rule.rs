@@ -12,7 +12,7 @@ use crate::model::{
 
 /// A pod that a rule has made has the rule's name in this label.
 pub const RULE_LABEL: &str = "resizelet/rule";
-/// It has the generation of the rule that it was last given in this annotation.
+/// This annotation of a rule's pod holds the generation of the rule that was last applied to the pod.
 pub const RULE_GENERATION_ANNOTATION: &str = "resizelet/rule-generation";
 pub const COMPOSE_PREFIX: &str = "compose";
 const MAX_KEPT_SIZES: usize = 256;

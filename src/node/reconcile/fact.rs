@@ -30,7 +30,8 @@ pub enum PodFact {
     Prepared(Result<PodValues, String>),
     /// This takes the place of `Prepared` for a workload with an owner.
     Observed(Box<Observation>),
-    /// It is `None` while the workload does not run. The error says why it runs and cannot be adopted.
+    /// It is `None` while the workload does not run. The error says why it cannot be adopted, or that its owner
+    /// does not answer.
     FoundAwaited(Result<Option<Box<Adoption>>, String>),
     StartedByOwner(Result<(), String>),
     Progressed(PlanProgress),

@@ -10,7 +10,7 @@ use crate::node::now::Now;
 use crate::node::refusal::{Preconditions, Refusal};
 
 impl Node {
-    /// A changed rule replaces the sizes that its pods were given by hand.
+    /// A changed rule forgets the sizes that it had kept for workloads that have gone.
     pub fn apply_rule(&mut self, rule: AdoptionRule) -> Result<Effect, Refusal> {
         rule.check()?;
         let (effect, generation) = match self.state.catalog().rules.get(&rule.namespace, &rule.name) {

@@ -63,7 +63,8 @@ impl Node {
     }
 }
 
-/// A memory limit that stays may be safe only with its ceiling.
+/// A definition without a memory limit keeps the pod's limit. It keeps the ceiling too, since without that the limit
+/// may be too tight for the workload.
 fn keep_ceiling_with_limit(definition: &mut PodDefinition, pod: &Pod) {
     let gives_limit = definition.sizing.containers.iter().any(|own| own.limits.memory.is_some());
     if let Some(ceiling) = pod.intent.annotations.get(CEILING_ANNOTATION).filter(|_| !gives_limit) {

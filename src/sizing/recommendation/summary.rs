@@ -91,7 +91,7 @@ impl UsageSummary {
 
         let kills = history.iter().filter(|bucket| bucket.oom_kills > 0);
         let killed = kills.clone().map(memory).max().map(|memory| Problem::Killed {
-            processes: kills.fold(0, |sum, bucket| bucket.oom_kills.saturating_add(sum)),
+            processes: Bucket::sum(kills, |bucket| bucket.oom_kills),
             memory,
         });
         let problems = [killed, is_starved.then_some(Problem::Starved), throttling(recent, last.limits.cpu)];
@@ -112,9 +112,14 @@ impl UsageSummary {
         })
     }
 
-    /// A job that runs for an hour in all is known as well as a server that runs for a day.
+    /// Whether the history spans `least`, and the workload has run for long enough within it.
     pub fn covers(&self, least: Duration) -> bool {
-        self.span >= least && self.observed >= least / 24
+        self.span >= least && self.observed >= Self::least_observed(least)
+    }
+
+    /// A job need not run all day to get a size. An hour of samples is enough for a span of a day.
+    pub fn least_observed(least_span: Duration) -> Duration {
+        least_span / 24
     }
 }
 
@@ -126,9 +131,9 @@ fn rereads(bucket: &Bucket) -> bool {
 fn throttling(recent: &[Bucket], limit: Option<u64>) -> Option<Problem> {
     let under_limit =
         recent.iter().filter(|bucket| limit.is_some() && bucket.limits.cpu == limit && bucket.resizes == 0);
-    let sum = |counter: fn(&Bucket) -> u64| under_limit.clone().map(counter).fold(0, u64::saturating_add);
-    let throttled = sum(|bucket| bucket.cpu_throttled_periods);
-    let percent = throttled.saturating_mul(100).checked_div(sum(|bucket| bucket.cpu_periods))?.min(100);
+    let throttled = Bucket::sum(under_limit.clone(), |bucket| bucket.cpu_throttled_periods);
+    let periods = Bucket::sum(under_limit, |bucket| bucket.cpu_periods);
+    let percent = throttled.saturating_mul(100).checked_div(periods)?.min(100);
     (percent >= THROTTLED_PERCENT && throttled >= LEAST_THROTTLED_PERIODS)
         .then_some(Problem::Throttled { percent })
 }

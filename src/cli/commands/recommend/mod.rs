@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::cli::client::{Clients, get_node, list_pods, list_rules};
 use crate::cli::render::output::{Format, print, print_object, print_stderr, warn};
 use crate::cli::workloads::{self, is_running, without_overlaps};
-use crate::cli::{Context, Exit, Failure};
+use crate::cli::{Context, Exit, Failure, files};
 use crate::formats::history_csv::{self, Histories};
 use crate::model::{Invalid, closest, parse_long_duration, reject};
 use crate::sizing::recommendation::UsageSummary;
@@ -91,12 +91,14 @@ fn show(items: &[Item], arguments: &Arguments) -> Result<(), Failure> {
 
 /// Keeps only the histories with one of `names`, if there are any.
 fn read_file(file: &Path, names: &[String]) -> Result<Histories, Failure> {
-    let read = || match File::open(file) {
-        _ if file == Path::new("-") => history_csv::read(std::io::stdin()),
-        Ok(opened) => history_csv::read(opened),
-        Err(cause) => reject!("cannot read it: {cause}"),
+    let read = if files::is_stdin(file) {
+        history_csv::read(std::io::stdin())
+    } else {
+        File::open(file)
+            .map_err(|cause| Invalid(format!("cannot read it: {cause}")))
+            .and_then(history_csv::read)
     };
-    let mut histories = read().map_err(|why| why.within(file.display()))?;
+    let mut histories = read.map_err(|why| why.within(file.display()))?;
     if let Some(name) = names.iter().find(|&name| !histories.contains_key(name)) {
         let likely = closest(name, histories.keys().map(String::as_str))
             .map(|likely| format!("; did you mean {likely}?"));
@@ -129,7 +131,7 @@ fn items_from_file(
     items
 }
 
-/// Of the workloads that have stopped, it shows only those of which there is something to say.
+/// A stopped workload that has no pod is left out, unless it was named, gets a size or has had a problem.
 async fn items_from_daemon(
     context: &Context,
     clients: &mut Clients,

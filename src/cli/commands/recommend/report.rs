@@ -51,7 +51,7 @@ pub fn to_text(items: &[Item], min_history: Duration) -> String {
             "{count} of {} have too little history: it must span {}, with {} of samples. Come back later, or accept less with --min-history.",
             items.len(),
             length(min_history),
-            length(min_history / 24)
+            length(UsageSummary::least_observed(min_history))
         )),
     }
     lines.join("\n")

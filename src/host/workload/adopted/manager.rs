@@ -57,12 +57,14 @@ pub struct OwnerContext {
     pub podman_socket: Option<PathBuf>,
 }
 
-/// Whether an owner is asked again for the names that it has given before. Only a rename changes those.
+/// When a listing asks an engine for the names of its containers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Names {
+    /// It asks only if a container is new, and so can miss a rename.
     Cached,
+    /// It always asks.
     Fresh,
-    /// No owner is asked, and a container whose name is not known yet is left out.
+    /// It never asks, and a container whose name is not known yet is left out.
     Known,
 }
 
