@@ -18,13 +18,20 @@
 # A folder of manifests that is applied at each start and reload. What is removed from it is deleted or released.
 #staticPodPath: /etc/resizelet/manifests
 
+# Whether a manifest's images are run without --run-images. That needs the packages podman and crun.
+#runImages: false
+
 #finishedPodRetention: 24h
 #maxPods: 4096
 
-# Root may do everything. These groups and certificates may read, or read and resize.
+# Root may do everything. These groups and certificates may read, or read and resize. Members of runGroup may also
+# run pods as themselves, in the namespace default and in those that runNamespaces grants them.
 #access:
 #  readGroup: adm
 #  resizeGroup: operator
+#  runGroup: users
+#  runNamespaces:
+#    team-a: {users: [1000], groups: [100]}
 #  certificates:
 #    controller.example.com: resize
 

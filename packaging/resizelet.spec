@@ -11,6 +11,7 @@ Release: 1
 Summary: %{our_summary}
 License: Apache-2.0
 Recommends: dbus
+Suggests: podman, crun
 
 %description
 %{our_description}

@@ -11,7 +11,7 @@ guest_packages() {
   local packages=linux-image-cloud-amd64,tiny-initramfs,kmod,mount,procps,openssl
   packages+=,systemd,systemd-sysv,dbus,dbus-user-session,libpam-systemd,python3-grpcio,python3-grpc-tools
   case $1 in
-    test) packages+=,docker.io,docker-cli,podman,busybox-static,postgresql,man-db,crun,e2fsprogs,curl,docker-compose,redis-server,uidmap ;;
+    test) packages+=,docker.io,docker-cli,podman,busybox-static,postgresql,man-db,crun,e2fsprogs,curl,docker-compose,redis-server,uidmap,docker-registry ;;
     debian-12) packages+=,docker.io,busybox-static,e2fsprogs,curl,rpm ;;
     qemu-user) packages+=,qemu-user-binfmt ;;
     servers) packages+=,redis-server,postgresql,default-jdk-headless ;;

@@ -1,10 +1,12 @@
 //! Connects to the daemon, and wraps the calls that several commands make.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
 use super::{Context, Failure};
@@ -113,6 +115,50 @@ pub async fn list_pods(client: &mut Client, namespace: &str) -> Result<Vec<v1::P
         .await?
         .into_inner()
         .pods)
+}
+
+/// An empty namespace or name means all. A daemon that is older than the call shows none.
+pub async fn list_waiting_pods(
+    host: &mut HostClient,
+    namespace: &str,
+    name: &str,
+) -> Result<Vec<v1::Pod>, Failure> {
+    let request = v1::ListWaitingPodsRequest { namespace: namespace.to_owned(), name: name.to_owned() };
+    match host.list_waiting_pods(request).await {
+        Err(status) if status.code() == Code::Unimplemented => Ok(Vec::new()),
+        reply => Ok(reply?.into_inner().pods),
+    }
+}
+
+/// The stored pods come first. The queue is read before them, so a pod that is admitted meanwhile is not missed.
+pub async fn list_pods_and_waiting(
+    clients: &mut Clients,
+    namespace: &str,
+    with_usage: bool,
+) -> Result<Vec<v1::Pod>, Failure> {
+    let mut waiting = list_waiting_pods(&mut clients.host, namespace, "").await?;
+    let request = v1::ListPodsRequest { namespace: namespace.to_owned(), with_usage };
+    let mut pods = clients.pods.list_pods(request).await?.into_inner().pods;
+    let uid = |pod: &v1::Pod| pod.metadata.as_ref().map(|metadata| metadata.uid.clone());
+    let admitted: HashSet<_> = pods.iter().map(uid).collect();
+    waiting.retain(|pod| !admitted.contains(&uid(pod)));
+    pods.append(&mut waiting);
+    Ok(pods)
+}
+
+pub async fn get_pod_or_waiting(
+    clients: &mut Clients,
+    key: &PodKey,
+    with_usage: bool,
+) -> Result<v1::Pod, Failure> {
+    if let Ok(pod) = get_pod(&mut clients.pods, key, with_usage).await {
+        return Ok(pod);
+    }
+    match list_waiting_pods(&mut clients.host, &key.namespace, &key.name).await?.into_iter().next() {
+        Some(waiting) => Ok(waiting),
+        // It may have been admitted between the two calls.
+        None => get_pod(&mut clients.pods, key, with_usage).await,
+    }
 }
 
 /// An empty namespace or name means all.

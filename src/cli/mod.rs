@@ -2,11 +2,14 @@
 
 mod client;
 mod commands;
+mod completion;
 mod failure;
 mod files;
+mod images;
 mod jsonpath;
 mod liveness;
 mod objects;
+mod pod_choice;
 mod pod_view;
 mod render;
 mod resources;
@@ -21,14 +24,13 @@ use std::time::Duration;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::model::parse_duration;
+use crate::model::{Invalid, parse_duration};
 use crate::transport::{TlsFlags, parse_host_and_port};
 use commands::{
-    adopt, apply, attach, delete, describe, diff, discover, doctor, exec, export, get, history, logs, park,
-    patch, recommend, resize, run, top, wait,
+    adopt, apply, attach, delete, describe, diff, discover, doctor, edit, exec, export, get, history, label,
+    logs, park, patch, recommend, resize, run, set, top, version, wait,
 };
 use failure::{Exit, Failure};
-use render::output;
 
 const EXIT_CODES: &str = "\
 Exit codes:
@@ -62,11 +64,17 @@ struct Context {
     #[arg(short, long, global = true)]
     namespace: Option<String>,
     /// Give up, with exit code 1, once the daemon has not answered for this long; 0 never does
-    #[arg(long, global = true, value_name = "DURATION", default_value = "20s", value_parser = parse_duration)]
+    #[arg(long, global = true, value_name = "DURATION", default_value = "20s", value_parser = parse_timeout)]
     request_timeout: Duration,
     /// The first connection that the command has made.
     #[arg(skip)]
     client: OnceLock<client::Client>,
+}
+
+/// As for kubectl, a plain number is in seconds.
+fn parse_timeout(text: &str) -> Result<Duration, Invalid> {
+    text.parse::<u32>()
+        .map_or_else(|_| parse_duration(text), |seconds| Ok(Duration::from_secs(seconds.into())))
 }
 
 // `defer` makes clap build only the flags of the command that is run. With it, a doc comment on a command's
@@ -80,7 +88,7 @@ enum Command {
     History(history::Arguments),
     /// Say what size each workload should have, and apply that if asked
     Recommend(recommend::Arguments),
-    /// Start a command as a pod that can be resized freely
+    /// Start a command or an image as a pod that can be resized freely
     Run(run::Arguments),
     /// Manage the limits of a systemd unit, a Docker or Podman container or a cgroup, or of all that match a pattern
     Adopt(adopt::Arguments),
@@ -90,6 +98,15 @@ enum Command {
     Resize(resize::Arguments),
     /// Resize a pod with a patch, as kubectl does
     Patch(patch::Arguments),
+    /// Resize pods, as kubectl set resources does
+    #[command(subcommand)]
+    Set(set::Command),
+    /// Change a pod or another object in an editor
+    Edit(edit::Arguments),
+    /// Set or remove labels of pods or namespaces
+    Label(label::Arguments),
+    /// Set or remove annotations of pods
+    Annotate(label::Arguments),
     /// Cancel a resize that is pending, held or on trial, or end a timed resize now
     Cancel(resize::PodArguments),
     /// Free an idle pod's CPU, cache and spare memory, and keep its processes
@@ -106,13 +123,15 @@ enum Command {
     Export(export::Arguments),
     /// List pods, rules, the node, events, namespaces, priority classes, limit ranges or quotas
     Get(get::Arguments),
+    /// List what has happened to pods, in words
+    Events(get::EventsArguments),
     /// Show a pod or the node in detail
     Describe(describe::Arguments),
     /// Wait until pods are ready, resized or deleted
     Wait(wait::Arguments),
     /// Print a container's output
     Logs(logs::Arguments),
-    /// Run a command inside a container's cgroup
+    /// Run a command inside a container
     Exec(exec::ExecArguments),
     /// Move a running process into a container's cgroup
     Join(exec::JoinArguments),
@@ -122,6 +141,14 @@ enum Command {
     Top(top::Arguments),
     /// Check the machine and the daemon, and say how to fix each problem
     Doctor,
+    /// Print the versions of resizectl and of the daemon
+    Version(version::Arguments),
+    /// Print the names of the pods that could end a command line. The completion scripts call this
+    #[command(hide = true)]
+    CompletePods {
+        #[arg(last = true)]
+        words: Vec<String>,
+    },
     /// Print a shell completion script
     Completion {
         /// The shell that will run the script
@@ -137,10 +164,7 @@ pub fn main() -> ExitCode {
     let Arguments { context, command } = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         // With --attach, a usage error must not look like one of the command's own exit codes.
-        Err(error)
-            if error.use_stderr()
-                && std::env::args_os().take_while(|word| word != "--").any(|word| word == "--attach") =>
-        {
+        Err(error) if error.use_stderr() && asks_to_attach() => {
             let _ = error.print();
             return Exit::ATTACH_FAILED.into();
         }
@@ -153,11 +177,16 @@ pub fn main() -> ExitCode {
     result.unwrap_or_else(Failure::report).into()
 }
 
+fn asks_to_attach() -> bool {
+    let has = |wanted: &str| std::env::args_os().take_while(|word| word != "--").any(|word| word == wanted);
+    has("--attach") || (has("run") && (has("--stdin") || has("-i")))
+}
+
 impl Command {
     async fn run_while_daemon_answers(self, context: &Context) -> Result<Exit, Failure> {
         let (timeout, exit) = match &self {
             // An attached command outlasts a restart of the daemon, such as by its watchdog.
-            Self::Run(arguments) if arguments.attach => {
+            Self::Run(arguments) if arguments.attaches() => {
                 (context.request_timeout.max(attach::RECONNECT_TIMEOUT), Exit::ATTACH_FAILED)
             }
             _ => (context.request_timeout, Exit::FAILED),
@@ -195,13 +224,14 @@ impl Command {
             Self::Describe(arguments) => describe::run(context, arguments).await,
             Self::Top(arguments) => top::run(context, arguments).await,
             Self::Doctor => doctor::run(context).await,
-            Self::Completion { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut command(), "resizectl", &mut script);
-                output::write_and_flush(std::io::stdout(), &script)
-                    .map(|()| Exit::SUCCESS)
-                    .map_err(output::write_failure)
-            }
+            Self::Set(command) => set::run(context, command).await,
+            Self::Edit(arguments) => edit::run(context, arguments).await,
+            Self::Label(arguments) => label::run(context, arguments, label::Map::Labels).await,
+            Self::Annotate(arguments) => label::run(context, arguments, label::Map::Annotations).await,
+            Self::Events(arguments) => get::events(context, arguments).await,
+            Self::Version(arguments) => version::run(context, arguments).await,
+            Self::Completion { shell } => completion::print_script(shell, command()),
+            Self::CompletePods { words } => completion::print_pods(command(), &words).await,
             Self::Delete(arguments) => delete::run(context, arguments).await,
         }
     }

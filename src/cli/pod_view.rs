@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::formats::proto;
-use crate::model::PerResource;
+use crate::model::{PerResource, PodKey};
 use crate::v1;
 
 /// A pod with its three parts unwrapped. The daemon always sends all three.
@@ -24,6 +24,15 @@ impl From<v1::Pod> for PodView {
 }
 
 impl PodView {
+    pub fn key(&self) -> PodKey {
+        PodKey { namespace: self.metadata.namespace.clone(), name: self.metadata.name.clone() }
+    }
+
+    /// Whether it has not ended.
+    pub fn is_active(&self) -> bool {
+        matches!(self.status.phase(), v1::Phase::Pending | v1::Phase::Running)
+    }
+
     /// Returns each container with its status, starting with the init containers.
     pub fn containers(&self) -> impl Iterator<Item = (&v1::Container, &v1::ContainerStatus)> {
         let inits = self.spec.init_containers.iter().zip(&self.status.init_container_statuses);

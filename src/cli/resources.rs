@@ -1,4 +1,4 @@
-//! The flags that set requests and limits.
+//! The flags that set requests and limits, and other values that several commands take.
 
 use crate::model::{
     CEILING_ANNOTATION, Change, Invalid, PerResource, Quantity, Resource, ResourceChanges, ceiling_text,
@@ -74,6 +74,10 @@ impl ResourceFlags {
         }
         Ok(changes)
     }
+}
+
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
 }
 
 fn change(resource: Resource, text: &str) -> Result<Change, Invalid> {

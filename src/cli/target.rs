@@ -30,6 +30,10 @@ impl Kind {
         }
     }
 
+    pub fn is_spelt(self, word: &str) -> bool {
+        self.spellings().contains(&word)
+    }
+
     pub fn name(self) -> &'static str {
         self.spellings()[0]
     }
@@ -42,7 +46,7 @@ impl Kind {
         matches!(self, Self::Pod | Self::Rule | Self::Event | Self::LimitRange | Self::Quota)
     }
 
-    fn parse(word: &str, allowed: &[Self]) -> Result<Self, Invalid> {
+    pub fn parse(word: &str, allowed: &[Self]) -> Result<Self, Invalid> {
         if let Some(&kind) = allowed.iter().find(|kind| kind.spellings().contains(&&*word.to_lowercase())) {
             return Ok(kind);
         }
@@ -88,17 +92,8 @@ pub fn without_kind(word: &str, kind: Kind) -> &str {
 }
 
 impl Context {
-    /// Parses `NAME`, `pod/NAME` or `pod NAME`.
-    pub fn one_pod(&self, words: &[String]) -> Result<PodKey, Invalid> {
-        match words {
-            [name] => PodKey::new(self.namespace(), without_kind(name, Kind::Pod)),
-            [kind, name] if Kind::Pod.spellings().contains(&&**kind) => PodKey::new(self.namespace(), name),
-            _ => reject!("name one pod, not {:?}", words.join(" ")),
-        }
-    }
-
     pub fn container(&self, pod: &str, container: Option<String>) -> Result<v1::ContainerReference, Invalid> {
-        let PodKey { namespace, name } = self.one_pod(&[pod.to_owned()])?;
+        let PodKey { namespace, name } = PodKey::new(self.namespace(), without_kind(pod, Kind::Pod))?;
         Ok(v1::ContainerReference {
             namespace,
             pod: name,

@@ -36,6 +36,7 @@ const KEYS: &[&str] = &[
     "podmanSocket",
     "recordHistory",
     "staticPodPath",
+    "runImages",
     "podMetrics",
     "listen",
     "metricsListen",
@@ -83,6 +84,7 @@ pub fn parse(text: &[u8]) -> Result<(Config, Flags), Invalid> {
         records_history: file.read("recordHistory", Field::boolean)?.unwrap_or(true),
         has_pod_metrics: file.read("podMetrics", Field::boolean)?.unwrap_or(false),
         static_pod_path: file.read("staticPodPath", |field| field.parsed(parse_full_path))?,
+        runs_images: file.read("runImages", Field::boolean)?.unwrap_or(false),
         allocatable: OptionalAmounts::default(),
         system_reserved: amounts("systemReserved")?,
         throttling_factor: file

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::formats::manifest::{self, Manifest, Object};
+use crate::formats::manifest::{self, Manifest, Object, ReadOptions};
 use crate::host::workload::{self, patterns};
 use crate::model::{AdoptionRule, Catalog, Invalid, PodDefinition, reject};
 
@@ -25,15 +25,15 @@ impl Manifests {
         manifest::refuse_skipped_manifests(folder)?;
         for file in files {
             refuse_if_open_to_all(&file)?;
-            let added = manifest::read_file(&file).and_then(|bytes| manifests.add_file(&bytes, None));
+            let added = manifest::read_file(&file)
+                .and_then(|bytes| manifests.add_file(&bytes, ReadOptions::default()));
             added.map_err(|why| why.within(file.display()))?;
         }
         Ok(manifests.into_sorted())
     }
 
-    /// `namespace` is the value of `-n`, if the user gave one.
-    pub fn add_file(&mut self, bytes: &[u8], namespace: Option<&str>) -> Result<(), Invalid> {
-        manifest::read(bytes, namespace)?.into_iter().try_for_each(|manifest| self.add(manifest))
+    pub fn add_file(&mut self, bytes: &[u8], options: ReadOptions<'_>) -> Result<(), Invalid> {
+        manifest::read(bytes, options)?.into_iter().try_for_each(|manifest| self.add(manifest))
     }
 
     /// Returns them in the order in which they are applied.

@@ -50,6 +50,7 @@ pub struct Config {
     finished_pod_retention: Duration,
     trial_window: Duration,
     max_pods: usize,
+    runs_images: bool,
 }
 
 impl Config {
@@ -145,6 +146,7 @@ impl Config {
             finished_pod_retention: self.finished_pod_retention,
             trial_window: self.trial_window,
             max_pods: self.max_pods,
+            runs_images: self.runs_images,
         })
     }
 

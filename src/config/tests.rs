@@ -82,7 +82,11 @@ fn the_shipped_config_sets_nothing_and_names_only_real_keys() {
     let is_prose = |line: &&str| line.starts_with("# ") && !line.starts_with("#  ");
     let settings: Vec<&str> =
         shipped.lines().filter(|line| !is_prose(line)).map(|line| line.trim_start_matches('#')).collect();
-    let all = settings.join("\n").replace("Group: adm", "Group: 4").replace("Group: operator", "Group: 37");
+    let all = settings
+        .join("\n")
+        .replace("Group: adm", "Group: 4")
+        .replace("Group: operator", "Group: 37")
+        .replace("Group: users", "Group: 100");
     assert!(read(&all).unwrap_err().0.starts_with("/etc/resizelet/ca.crt: cannot read it"));
 }
 

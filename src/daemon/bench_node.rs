@@ -33,6 +33,7 @@ fn policy(pods: usize) -> NodePolicy {
         throttling_deadline: None,
         finished_pod_retention: Duration::MAX,
         trial_window: Duration::ZERO,
+        runs_images: false,
         max_pods: pods,
     }
 }

@@ -24,6 +24,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::config::{Config, Flags};
+use crate::host::launcher;
 use crate::host::runtime::keeper;
 use crate::host::runtime::service_process;
 
@@ -71,18 +72,25 @@ enum Command {
     /// Lift the brakes of a daemon that has died or stopped answering. The daemon starts this itself.
     #[command(hide = true)]
     Guard { folder: PathBuf },
+    #[command(flatten)]
+    Launcher(launcher::Command),
 }
 
 pub fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    service_process::run("resizelet", || match arguments.command {
-        Some(Command::Keeper { folder }) => keeper::run(&folder),
-        Some(Command::Guard { folder }) => guard::command(&folder),
-        Some(Command::Reload) => reload::command(&Config::load(arguments.flags)?),
-        Some(Command::Reset { dry_run }) => reset::command(&Config::load(arguments.flags)?, dry_run),
-        Some(Command::UndoTrials) => trials::command(),
-        None => run(arguments.flags),
-    })
+    let Arguments { flags, command } = Arguments::parse();
+    let with_log = |body: &dyn Fn(Flags) -> Result<(), Box<dyn Error>>| {
+        service_process::run("resizelet", || body(flags))
+    };
+    match command {
+        Some(Command::Keeper { folder }) => with_log(&|_| keeper::run(&folder)),
+        Some(Command::Guard { folder }) => with_log(&|_| guard::command(&folder)),
+        // The log has a thread, which a process must not have when it changes its user or its namespaces.
+        Some(Command::Launcher(command)) => command.run(),
+        Some(Command::Reload) => with_log(&|flags| reload::command(&Config::load(flags)?)),
+        Some(Command::Reset { dry_run }) => with_log(&|flags| reset::command(&Config::load(flags)?, dry_run)),
+        Some(Command::UndoTrials) => with_log(&|_| trials::command()),
+        None => with_log(&run),
+    }
 }
 
 #[cfg(test)]

@@ -11,8 +11,9 @@ use crate::config::Config;
 use crate::daemon::store::Store;
 use crate::host::actuate::{self, Execution};
 use crate::host::cgroup::{self, Dir, Mount, optional};
+use crate::host::launcher::{self, RunFolder};
 use crate::host::runtime::{self, StateDir, StateDirError, systemd};
-use crate::host::workload::Owners;
+use crate::host::workload::{ImageStore, Owners};
 use crate::model::{Adoption, FileValues, Pod, PodValues};
 use crate::node::{Plan, PlanEnd, TrialOptions, ordered_writes};
 
@@ -53,11 +54,20 @@ pub fn command(config: &Config, dry_run: bool) -> StepResult {
     }
     for root in &roots {
         let names: Vec<String> = owned.iter().map(|pod| pod.key.path()).collect();
-        if !names.is_empty() {
-            steps.take(format_args!("end the pods {}", names.join(", ")), || stop_gracefully(root, &owned));
+        if let Some(state_dir) = state_dir.as_ref().filter(|_| !names.is_empty()) {
+            steps.take(format_args!("end the pods {}", names.join(", ")), || {
+                stop_gracefully(root, state_dir, &owned)
+            });
         }
         steps.take(format_args!("remove the cgroup {}, and end all that is in it", root.display()), || {
             remove_root(root)
+        });
+    }
+    let volumes = state_dir.as_ref().map(StateDir::all_volumes).unwrap_or_default();
+    if !volumes.is_empty() {
+        steps.take(format_args!("remove the root folders and the volumes of images"), || {
+            volumes.iter().try_for_each(|folder| launcher::unmount_volumes(folder))?;
+            Ok(ImageStore::new(config.podman_socket.clone(), state_path).remove_all()?)
         });
     }
     let is_default_place = config.cgroup_root.is_none() && state_path == crate::host::paths::state_dir();
@@ -138,11 +148,17 @@ fn restore(owners: &Owners, pod: &Pod, adoption: &Adoption, window: Duration) ->
 }
 
 /// Stops all containers in parallel, so that their grace periods overlap.
-fn stop_gracefully(root: &Path, pods: &[&Pod]) -> StepResult {
+fn stop_gracefully(root: &Path, state_dir: &StateDir, pods: &[&Pod]) -> StepResult {
     let stop = |pod: &Pod, index: usize| {
         let dir = optional(Dir::open(&cgroup::container_path(root, pod, index)))?;
         let grace = pod.spec.termination_grace_seconds;
-        runtime::stop(dir.as_ref(), pod.status.containers[index].process(), Duration::from_secs(grace.into()))
+        let signal = RunFolder::latest(state_dir, pod, index).stop_signal();
+        runtime::stop(
+            dir.as_ref(),
+            pod.status.containers[index].process(),
+            signal,
+            Duration::from_secs(grace.into()),
+        )
     };
     std::thread::scope(|scope| {
         let mut threads = Vec::new();

@@ -15,9 +15,10 @@ use crate::daemon::event_loop::{self, Daemon, Handle, Host, LinuxHost, RootLimit
 use crate::daemon::store::{Contents, Store};
 use crate::host::cgroup::{self, BrakeWatch, Cgroup, Dir, EditWatch, LeftoverWatch, Mount, Root};
 use crate::host::clock;
+use crate::host::launcher::Launcher;
 use crate::host::runtime::service_process;
 use crate::host::runtime::{self, Guard, KeeperHome, Link, LinkEvent, StateDir, systemd};
-use crate::host::workload::{Owners, Runtime};
+use crate::host::workload::{ImageStore, Owners, Runtime};
 use crate::model::{Amounts, File as LimitFile, NodePolicy, Pod, Protection, Resource};
 use crate::node::{Node, Stored, cpu_of_pod_weight};
 use crate::transport::Socket;
@@ -90,6 +91,8 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
         root: Arc::clone(&root),
         state_dir: Arc::clone(&state_dir),
         keeper,
+        launcher: Launcher::of_this_program()?,
+        images: ImageStore::new(config.podman_socket.clone(), state_dir.path()),
         edits: watch_for_edits(handle.clone()),
         brakes: watch_for_brakes(handle.clone()),
         guard: Arc::clone(&guard),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
 use tokio::sync::{Mutex, watch};
 use tonic::{Code, Status};
 
@@ -57,20 +58,35 @@ impl StaticObjects {
                 _ => drop(own.remove(gone)),
             }
         }
-        let mut failed = Vec::new();
-        for Manifest { object, ignored } in manifests {
-            if !ignored.is_empty() {
-                let (title, ignored) = (object.title(), ignored.join(", "));
-                tracing::warn!("staticPodPath: {title}: resizelet ignores {}", escape_control(&ignored));
+        let mut objects = Vec::new();
+        for manifest in manifests {
+            match self.object_of(manifest).await {
+                Ok(object) => objects.push(object),
+                Err(status) => problems.push(status.message().to_owned()),
             }
+        }
+        // A pull can take minutes, so the pods of images come last, and side by side.
+        let (with_images, others): (Vec<_>, Vec<_>) = objects.into_iter().partition(Object::runs_images);
+        let mut failed = Vec::new();
+        for object in others {
             match self.apply_one(object.clone()).await {
                 Ok(()) => own.extend(identity(&object)),
                 Err(_) => failed.push(object),
             }
         }
         // A later object may have given up the room or the workload that an earlier one needs.
+        let mut results = Vec::new();
         for object in failed {
-            match self.apply_one(object.clone()).await {
+            results.push((self.apply_one(object.clone()).await, object));
+        }
+        results.extend(
+            join_all(
+                with_images.into_iter().map(async |object| (self.apply_one(object.clone()).await, object)),
+            )
+            .await,
+        );
+        for (result, object) in results {
+            match result {
                 Ok(()) => own.extend(identity(&object)),
                 // It is not added to `own`, because someone else's object may have that name.
                 Err(status) => problems.push(format!("{}: {}", object.title(), status.message())),
@@ -78,6 +94,23 @@ impl StaticObjects {
         }
         self.remember(own).await?;
         Ok(problems)
+    }
+
+    /// A pod runs its images if the config says so, or if it does already.
+    async fn object_of(&self, mut manifest: Manifest) -> Result<Object, Status> {
+        if let Some(key) = manifest.pod_with_images().cloned() {
+            let runs_images = move |node: &Node| {
+                node.policy().runs_images || node.find(&key).is_ok_and(|pod| pod.spec.images.is_some())
+            };
+            if self.service.daemon.read(runs_images).await? {
+                manifest.run_images()?;
+            }
+        }
+        if !manifest.ignored.is_empty() {
+            let (title, ignored) = (manifest.object.title(), manifest.ignored.join(", "));
+            tracing::warn!("staticPodPath: {title}: resizelet ignores {}", escape_control(&ignored));
+        }
+        Ok(manifest.object)
     }
 
     async fn apply_one(&self, object: Object) -> Result<(), Status> {
@@ -150,7 +183,7 @@ impl StaticObjects {
     async fn remove_pod(&self, key: PodKey) -> Result<(), Status> {
         let daemon = &self.service.daemon;
         let pod = daemon.read(move |node| node.find(&key).cloned()).await??;
-        let (key, expected) = (pod.key.clone(), Preconditions { uid: Some(pod.uid), generation: None });
+        let (key, expected) = (pod.key.clone(), Preconditions::of_uid(pod.uid));
         if pod.capabilities().outlives_pod {
             daemon.release(key, !pod.is_ending(), expected).await?;
         } else {

@@ -6,13 +6,17 @@ use std::time::Duration;
 
 use super::actuate::Tiers;
 use super::cgroup::{self, Cgroup, Dir, container_path, optional};
+use super::launcher::{RunFolder, as_root};
 use super::runtime::{self, Exec, Program, systemd};
 use super::workload::{self, Adopted, Inventory, NewPodError, Owners, ProbePlace, Runtime, Workload};
 use super::{Host, Processes, probes};
 use crate::model::{
-    Adoption, Credentials, File, Hook, HookCall, Invalid, Level, Pod, PodDefinition, ProbeTest, ProcessId,
-    Protection, ReadinessProbe,
+    Adoption, Credentials, File, Hook, HookCall, Invalid, Level, Pod, PodDefinition, ProbeTest, Protection,
+    ReadinessProbe, duration_text,
 };
+
+/// How long crun may take to bring a probe or a hook into a container, before the command's own timeout begins.
+const TIME_TO_ENTER: Duration = Duration::from_secs(30);
 
 pub struct LinuxHost {
     runtime: Runtime,
@@ -46,7 +50,7 @@ impl LinuxHost {
         self.run_command(pod, index, command, Vec::new(), timeout)
     }
 
-    /// Runs a command on the host, with the container's user, environment and directory, but outside its cgroup.
+    /// Runs a command with the container's user, environment, directory and image, but outside its cgroup.
     fn run_command(
         &self,
         pod: &Pod,
@@ -55,6 +59,15 @@ impl LinuxHost {
         extra_env: Vec<(String, String)>,
         timeout: Duration,
     ) -> Result<(), String> {
+        let counted_for = Some(format!("{}/{}", pod.uid, pod.spec.containers[index].name));
+        if let Some(mut words) = self.enter_command(pod, index) {
+            words.push(format!("--timeout={}", duration_text(timeout)));
+            words.extend(extra_env.iter().map(|(name, value)| format!("--env={name}={value}")));
+            words.extend(["--".to_owned()].into_iter().chain(command.iter().cloned()));
+            let exec =
+                Exec { program: as_root(words), timeout: timeout + TIME_TO_ENTER, container: counted_for };
+            return self.runtime.keeper.run(exec);
+        }
         let cgroup = workload::cgroup_path(self.root(), pod, Level::Container(index));
         let mut container = pod.spec.containers[index].clone();
         if let Some(adoption) = pod.status.adoption.as_ref().filter(|_| container.run_as_user.is_none()) {
@@ -65,11 +78,7 @@ impl LinuxHost {
         container.env.extend(extra_env);
         container.env.push(("RESIZELET_CGROUP".to_owned(), cgroup.display().to_string()));
         let program = Program::of(&container, pod.creation.creator);
-        self.runtime.keeper.run(Exec {
-            program,
-            timeout,
-            container: Some(format!("{}/{}", pod.uid, container.name)),
-        })
+        self.runtime.keeper.run(Exec { program, timeout, container: counted_for })
     }
 }
 
@@ -163,8 +172,20 @@ impl Processes for LinuxHost {
         runtime::join(&cgroup, self.root(), pid, oom_score_adj)
     }
 
-    fn signal(&self, process: &ProcessId, signal: i32, whole_group: bool) -> Result<(), String> {
-        runtime::signal(process, signal, whole_group)
+    fn enter_command(&self, pod: &Pod, container: usize) -> Option<Vec<String>> {
+        pod.spec.image_to_run(container)?;
+        Some(self.runtime.launcher.enter(&RunFolder::latest(&self.runtime.state_dir, pod, container)))
+    }
+
+    fn signal(&self, pod: &Pod, container: usize, signal: i32, whole_group: bool) -> Result<(), String> {
+        let started = pod.status.containers[container].process().ok_or("it has no process of resizelet's")?;
+        if pod.spec.image_to_run(container).is_none() {
+            return runtime::signal(started, signal, whole_group);
+        }
+        // The keeper has started crun, and the image's process leads a group of its own.
+        let pid = RunFolder::latest(&self.runtime.state_dir, pod, container).pid();
+        let main = pid.and_then(|pid| runtime::child_of(started, pid)).ok_or("its process has exited")?;
+        runtime::signal(&main, signal, whole_group)
     }
 
     fn probe(&self, pod: &Pod, container: usize, probe: &ReadinessProbe) -> Result<(), String> {

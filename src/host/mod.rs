@@ -3,11 +3,13 @@
 //! The daemon reaches the machine through four traits, which tests implement with fakes: [`Host`],
 //! [`Workload`], [`Inventory`] and [`Processes`]. An error that is a `String` is shown to the user as it is.
 
+pub mod accounts;
 pub mod actuate;
 pub mod cgroup;
 pub mod clock;
 pub mod descriptors;
 pub mod effective;
+pub mod launcher;
 mod linux;
 pub mod memory;
 pub mod paths;
@@ -21,7 +23,7 @@ pub mod workload;
 use std::path::{Path, PathBuf};
 
 use crate::model::{
-    Adoption, Credentials, Hook, HookCall, Level, Pod, PodDefinition, ProcessId, Protection, ReadinessProbe,
+    Adoption, Credentials, Hook, HookCall, Level, Pod, PodDefinition, Protection, ReadinessProbe,
 };
 use actuate::Tiers;
 use workload::{Inventory, NewPodError, Workload};
@@ -63,7 +65,10 @@ pub trait Processes {
     fn log_dir(&self, pod: &Pod, container: usize) -> PathBuf;
     /// Moves a process into the container's cgroup.
     fn join(&self, pod: &Pod, container: usize, pid: i32, oom_score_adj: i32) -> Result<(), String>;
-    fn signal(&self, process: &ProcessId, signal: i32, whole_group: bool) -> Result<(), String>;
+    /// The words that run a command among the files and processes of the container's image, if it runs one.
+    fn enter_command(&self, pod: &Pod, container: usize) -> Option<Vec<String>>;
+    /// Signals the container's main process.
+    fn signal(&self, pod: &Pod, container: usize, signal: i32, whole_group: bool) -> Result<(), String>;
     fn probe(&self, pod: &Pod, container: usize, probe: &ReadinessProbe) -> Result<(), String>;
     fn call_hook(&self, pod: &Pod, hook: &Hook, call: &HookCall) -> Result<(), String>;
 }

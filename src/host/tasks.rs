@@ -64,6 +64,9 @@ pub fn execute(host: &dyn Host, open: &OpenCgroups, pod: &Pod, task: Task) -> Ta
             Some(PodFact::MemoryUsageRead(usage))
         }
         Task::CheckBrakes(checks) => Some(PodFact::BrakesChecked(check_brakes(host, open, pod, &checks))),
+        Task::PullImage { container, run } => {
+            workload.pull(container, run).map(|report| PodFact::Pulled(container, report))
+        }
         Task::Start { container, oom_score_adj } => {
             // The last exit may have come from a stop of the whole unit, which a restart would undo.
             if pod.status.containers[container].runs > 0 && host.is_root_gone() {

@@ -20,7 +20,7 @@ pub use pod::admission::{Admission, Eviction, Pending, Reservation};
 pub use pod::adoption::{Adoption, Owner, OwnerKind, OwnerSettings};
 pub use pod::annotations::{
     ADOPT_ANNOTATION, Annotations, BOOST_ANNOTATION, CEILING_ANNOTATION, EVICTABLE_ANNOTATION, Protection,
-    QOS_ANNOTATION, ThrottlingFactor,
+    QOS_ANNOTATION, THROTTLING_ANNOTATION, ThrottlingFactor, is_reserved_key,
 };
 pub use pod::author::{Author, LastChange, Recommendation};
 pub use pod::boost::{Boost, BoostAmount, BoostedRun};
@@ -28,28 +28,33 @@ pub use pod::capabilities::Capabilities;
 pub use pod::ceiling::{
     BrakeStatus, BrakeWait, Grown, GrownLimits, ceiling_text, parse_ceiling, validate_ceiling,
 };
+pub use pod::confinement::MAX_CONFINED_GRACE_SECONDS;
 pub use pod::event::{Event, EventReason};
 pub use pod::hold::{FailedTrial, Hold, TrialFailure, TrialUnderWay};
 pub use pod::hook::{Hook, HookCall, HookPhase, HookState};
+pub use pod::image::{ImageOptions, PodImages, Pull, PullFailure, PullFailureKind, PullPolicy};
 pub use pod::leftover::Leftover;
 pub use pod::loan::{Handover, Loan, Timed};
+pub use pod::metadata_edit::{MapEdit, MetadataEdit};
 pub use pod::name::{
     DEFAULT_NAMESPACE, PodKey, Scope, check_annotation_key, check_dns_label, check_key, check_label,
     check_subdomain, closest, escape_control, is_control, namespace_or_default,
 };
 pub use pod::oom::{KILLED_EXIT_CODE, OomKills, OwnerExit, OwnerOom, RunEnd};
-pub use pod::outcome::{AdmissionFailure, Obstacle, Outcome, Shortfall};
+pub use pod::outcome::{AdmissionFailure, Blocker, Obstacle, Outcome, Shortfall};
 pub use pod::parking::Parking;
 pub use pod::readiness::{ProbeTest, ReadinessProbe};
 pub use pod::run::{Exit, ExitReason, ProcessId, Run};
+pub use pod::security::Security;
 pub use pod::spec::{
-    ContainerSpec, OtherResources, PodDefinition, PodSpec, PreemptionPolicy, ResizePolicy, RestartPolicy,
-    Role,
+    CallerPipe, Confinement, ContainerSpec, OtherResources, PodDefinition, PodSpec, PreemptionPolicy,
+    ResizePolicy, RestartPolicy, Role,
 };
 pub use pod::status::{ContainerState, ContainerStatus, Decrease, FinalUsage, InProgress, Phase, Status};
 pub use pod::validate::{validate_resize, validate_sizing};
+pub use pod::volume::{HostPathKind, Volume, VolumeMount, VolumeSource};
 pub use pod::{Creation, Credentials, Deletion, Intent, Overrides, Pod, Uid};
-pub use policy::access::{Access, AccessRole, ApiLimits};
+pub use policy::access::{Access, AccessRole, ApiLimits, Grant};
 pub use policy::adoption_rule::{
     AdoptionRule, COMPOSE_PREFIX, Pattern, RULE_GENERATION_ANNOTATION, RULE_LABEL, StoredRule, is_glob,
 };

@@ -2,7 +2,10 @@
 //!
 //! Scripts match on these names, so they stay the same when a variant is renamed.
 
-use crate::model::{EventReason, ExitReason, PreemptionPolicy, QosClass, ResizePolicy, RestartPolicy};
+use crate::model::{
+    EventReason, ExitReason, HostPathKind, PreemptionPolicy, PullFailureKind, PullPolicy, QosClass,
+    ResizePolicy, RestartPolicy,
+};
 
 impl EventReason {
     pub fn name(self) -> &'static str {
@@ -49,6 +52,9 @@ impl EventReason {
             Self::Recreating => "Recreating",
             Self::ControllerWarning => "ControllerWarning",
             Self::NotAdopted => "NotAdopted",
+            Self::Pulling => "Pulling",
+            Self::Pulled => "Pulled",
+            Self::DeadlineExceeded => "DeadlineExceeded",
         }
     }
 }
@@ -106,6 +112,40 @@ impl ResizePolicy {
             Self::NotRequired => "NotRequired",
             Self::RestartContainer => "RestartContainer",
         }
+    }
+}
+
+impl PullPolicy {
+    pub const NAMES: [(&str, Self); 3] =
+        [("Always", Self::Always), ("IfNotPresent", Self::IfNotPresent), ("Never", Self::Never)];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+impl PullFailureKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pull => "ErrImagePull",
+            Self::NeverPull => "ErrImageNeverPull",
+            Self::Mount => "CreateContainerError",
+        }
+    }
+}
+
+impl HostPathKind {
+    pub const NAMES: [(&str, Self); 6] = [
+        ("", Self::Any),
+        ("Directory", Self::Directory),
+        ("DirectoryOrCreate", Self::DirectoryOrCreate),
+        ("File", Self::File),
+        ("FileOrCreate", Self::FileOrCreate),
+        ("Socket", Self::Socket),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
     }
 }
 

@@ -35,6 +35,7 @@ use crate::model::{
     Amounts, Catalog, DEFAULT_NAMESPACE, Event, Namespace, NodeMessage, NodePolicy, NodeUpdate, Outcome,
     Pending, Pod, PodKey, QuotaUse, SchedulerMessage, Sums, Uid,
 };
+use allocate::queue::Queue;
 use allocate::{SchedulerConnection, admission, fit, namespace_rules, preemption};
 use overrides::{desired, loans};
 use reconcile::Reconciler;
@@ -43,16 +44,18 @@ use state::State;
 pub use now::Now;
 pub use reconcile::{
     Action, BrakeAction, BrakeCheck, BrakeReport, Fact, Observation, Plan, PlanEnd, PlanProgress, PlanReport,
-    PlannedBrake, PodFact, Preview, Rereads, RunReport, Task, TrialOptions, Write, ordered_writes,
+    PlannedBrake, PodFact, Preview, PullReport, Rereads, RunReport, Task, TrialOptions, Write,
+    ordered_writes,
 };
 pub use refusal::{Preconditions, Refusal};
-pub use requests::{CreateOptions, Effect, RequestOptions, ResizeOptions};
+pub use requests::{CreateOptions, Effect, Patience, RequestOptions, ResizeOptions};
 pub use state::{PodChange, Stored, Unsaved};
 pub use values::{TierValues, cpu_of_pod_weight};
 
 /// The methods that take a client's request are in `requests`.
 pub struct Node {
     state: State,
+    queue: Queue,
     reconciler: Reconciler,
     scheduler: SchedulerConnection,
 }
@@ -68,7 +71,12 @@ impl Node {
             reconcile::rerun_init_containers_after_reboot(&mut state, uid);
             admission::reassess_pending(&mut state, uid, now);
         }
-        Self { state, reconciler: Reconciler::default(), scheduler: SchedulerConnection::default() }
+        Self {
+            state,
+            queue: Queue::default(),
+            reconciler: Reconciler::default(),
+            scheduler: SchedulerConnection::default(),
+        }
     }
 
     /// Takes in what has happened on the machine.

@@ -6,6 +6,8 @@ use crate::model::{AdmissionFailure, Invalid, Pod, PodKey, Uid};
 pub enum Refusal {
     #[error(transparent)]
     Invalid(#[from] Invalid),
+    #[error("permission denied: {0}")]
+    Forbidden(Invalid),
     #[error("{0} not found")]
     NotFound(PodKey),
     #[error("{0} {1:?} not found")]
@@ -22,6 +24,8 @@ pub enum Refusal {
     ParkedByPerson(PodKey),
     #[error("{key} has {what} {found}, not {expected}; read it again")]
     Stale { key: PodKey, what: &'static str, found: String, expected: String },
+    #[error("{0} was deleted while it waited")]
+    Withdrawn(PodKey),
     #[error("the node has {0} pods, which is its maxPods; delete one, or raise that in the config")]
     TooManyPods(usize),
     /// Only a new pod is refused for this. A resize that does not fit is stored.
@@ -34,10 +38,19 @@ pub enum Refusal {
 pub struct Preconditions {
     pub uid: Option<Uid>,
     pub generation: Option<u64>,
+    /// The caller may touch only the confined pods of this user.
+    pub user: Option<u32>,
 }
 
 impl Preconditions {
+    pub fn of_uid(uid: Uid) -> Self {
+        Self { uid: Some(uid), ..Self::default() }
+    }
+
     pub(super) fn check(self, pod: &Pod) -> Result<(), Refusal> {
+        if let Some(user) = self.user.filter(|&user| pod.confined_user() != Some(user)) {
+            return Err(Refusal::Forbidden(Invalid(format!("{} is not a pod of user {user}", pod.key))));
+        }
         let stale = |what, found: String, expected: String| {
             Err(Refusal::Stale { key: pod.key.clone(), what, found, expected })
         };

@@ -139,6 +139,8 @@ pub fn oom_score_adj(policy: &NodePolicy, pod: &Pod, sizing: &Sizing, index: usi
         (1000 - i32::try_from(thousandths).unwrap_or(1000)).clamp(3, 999)
     };
     match (pod.qos, pod.spec.containers[index].role) {
+        // Only root may shield a process from the OOM killer.
+        (QosClass::Guaranteed, _) if pod.spec.confinement.is_some() => 0,
         _ if pod.spec.priority_class.as_deref() == Some(NODE_CRITICAL) => -997,
         (QosClass::Guaranteed, _) => -997,
         (QosClass::BestEffort, _) => 1000,

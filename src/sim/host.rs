@@ -15,9 +15,10 @@ use crate::host::actuate::Tiers;
 use crate::host::workload::{self, Inventory, NewPodError, Workload};
 use crate::host::{Host, Processes};
 use crate::model::{
-    Adoption, Credentials, File, Hook, HookCall, Level, Pod, PodDefinition, ProcessId, Protection,
-    ReadinessProbe, Resource, Run, Uid,
+    Adoption, Credentials, File, Hook, HookCall, Level, Pod, PodDefinition, Protection, ReadinessProbe,
+    Resource, Run, Uid,
 };
+use crate::node::PullReport;
 
 pub struct FakeHost {
     pub kernel: Kernel,
@@ -34,6 +35,8 @@ pub struct HostState {
     pub history: Vec<String>,
     /// Containers of this name fail to start.
     pub unstartable: Option<&'static str>,
+    /// What the pull of each image reports. Any other image is there at once.
+    pub pulls: BTreeMap<String, PullReport>,
     pub probes_pass: bool,
     pub hooks_fail: bool,
     /// The keeper's record of each container's latest run.
@@ -137,7 +140,11 @@ impl Processes for FakeHost {
         Err("this machine has no processes".into())
     }
 
-    fn signal(&self, _: &ProcessId, _: i32, _: bool) -> Result<(), String> {
+    fn enter_command(&self, _: &Pod, _: usize) -> Option<Vec<String>> {
+        None
+    }
+
+    fn signal(&self, _: &Pod, _: usize, _: i32, _: bool) -> Result<(), String> {
         Err("this machine has no processes".into())
     }
 

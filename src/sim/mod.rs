@@ -52,6 +52,7 @@ pub fn policy(allocatable: &str) -> NodePolicy {
         finished_pod_retention: Duration::from_hours(24),
         trial_window: Duration::ZERO,
         max_pods: 100,
+        runs_images: false,
     }
 }
 

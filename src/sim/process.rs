@@ -10,7 +10,7 @@ use crate::host::cgroup::{ChainReader, Error};
 use crate::host::runtime::Report;
 use crate::host::workload::{Prepared, Workload};
 use crate::model::{Exit, ExitReason, Level, LimitChain, Pod, ProcessId, Run, Usage};
-use crate::node::PodFact;
+use crate::node::{PodFact, PullReport};
 
 pub const TERMINATED: i32 = 143;
 pub const OOM_KILLED: i32 = 137;
@@ -81,6 +81,17 @@ impl Workload for FakeProcess<'_> {
 
     fn limit_chain(&self, container: usize, _: &mut ChainReader) -> Result<LimitChain, Error> {
         Ok(self.host.kernel.state().limit_chain(&cgroup_name(self.pod, container)))
+    }
+
+    fn pull(&self, container: usize, run: u32) -> Option<PullReport> {
+        let image = self.pod.spec.image_to_run(container)?;
+        let mut state = self.host.state();
+        let ready = PullReport::Ready { image_id: format!("id of {image}"), failed_pull: None };
+        let report = state.pulls.get(image).cloned().unwrap_or(ready);
+        if matches!(report, PullReport::Ready { .. }) {
+            state.history.push(format!("mount {} for run {run}", cgroup_name(self.pod, container)));
+        }
+        Some(report)
     }
 
     fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact> {

@@ -99,7 +99,7 @@ fn quantity(bytes: &[u8]) {
 /// A valid pod can be added up, and comes back the same from YAML and from the wire.
 fn manifest(bytes: &[u8]) {
     drop((manifest::read_budgets(bytes), manifest::read_scaling_policies(bytes)));
-    for manifest in manifest::read(bytes, None).unwrap_or_default() {
+    for manifest in manifest::read(bytes, Default::default()).unwrap_or_default() {
         let Object::Pod(pod) = manifest.object else { continue };
         let Ok(pod) = pod.validated() else { continue };
         assert!(Resource::ALL.into_iter().all(|resource| {
@@ -117,7 +117,8 @@ fn patch(bytes: &[u8]) {
     static TARGET: std::sync::LazyLock<serde_json::Value> =
         std::sync::LazyLock::new(|| manifest::pod_to_json(&only_pod(POD)));
     for is_operations in [false, true] {
-        let patched = Patch::parse(bytes, is_operations).and_then(|patch| patch.applied_to(TARGET.clone()));
+        let patched =
+            Patch::parse(bytes, is_operations).and_then(|patch| patch.applied_to(TARGET.clone(), false));
         drop(patched.and_then(|(pod, _)| pod.validated()));
     }
 }
@@ -133,7 +134,7 @@ fn cgroup_file(bytes: &[u8]) {
 }
 
 fn only_pod(yaml: &str) -> PodDefinition {
-    match manifest::read(yaml.as_bytes(), None)
+    match manifest::read(yaml.as_bytes(), Default::default())
         .unwrap_or_else(|why| panic!("{why} in:\n{yaml}"))
         .remove(0)
         .object

@@ -1,13 +1,13 @@
 //! `resizectl adopt` and `resizectl release`.
 
-use tonic::{Code, Status};
+use tonic::Status;
 
-use super::run::key_and_value;
-use crate::cli::client::{Client, Clients};
+use crate::cli::client::{self, Client, Clients};
+use crate::cli::pod_choice::{Selection, each, selected};
 use crate::cli::pod_view::PodView;
 use crate::cli::render::output::{print_status, warn};
 use crate::cli::render::{progress, rules, verdict};
-use crate::cli::resources::ResourceFlags;
+use crate::cli::resources::{ResourceFlags, key_and_value};
 use crate::cli::target::{Kind, Target};
 use crate::cli::{Context, Exit, Failure};
 use crate::host::workload::{self, ADOPTED_KINDS, AdoptedKind, patterns};
@@ -92,9 +92,11 @@ fn prefix_of(kind: Option<&'static AdoptedKind>) -> &'static str {
 
 #[derive(clap::Args)]
 pub struct ReleaseArguments {
-    /// The pod or the rule; if there are both, rule/NAME is the rule
-    #[arg(required = true, value_name = "NAME")]
+    /// Pods or rules; if a pod and a rule have the same name, rule/NAME is the rule
+    #[arg(required_unless_present_any = ["selector", "all"], value_name = "NAME")]
     name: Vec<String>,
+    #[command(flatten)]
+    selection: Selection,
     /// Restore the limits that the workload had before it was adopted
     #[arg(long)]
     restore: bool,
@@ -180,24 +182,30 @@ pub async fn create(client: &mut Client, definition: PodDefinition) -> Result<Ex
 
 pub async fn release(
     context: &Context,
-    ReleaseArguments { name, restore }: ReleaseArguments,
+    ReleaseArguments { name: words, selection, restore }: ReleaseArguments,
 ) -> Result<Exit, Failure> {
-    if let Ok(Target { names, .. }) = Target::parse(&name, &[Kind::Rule])
-        && let [rule] = &names[..]
-    {
-        return release_rule(&mut context.connect_both().await?, context.namespace(), rule, restore).await;
-    }
-    let key = context.one_pod(&name)?;
+    let namespace = context.namespace();
+    let mut rules = Target::parse(&words, &[Kind::Rule]).map(|target| target.names).unwrap_or_default();
+    let chosen = rules.is_empty().then(|| selection.with_names(context, &words)).transpose()?;
     let mut clients = context.connect_both().await?;
-    let result = release_pod(&mut clients, &key, restore).await;
-    // A bare name that no pod has may be a rule's.
-    if result.as_ref().is_err_and(|status| status.code() == Code::NotFound) && name == [key.name.clone()] {
-        let rules = crate::cli::client::list_rules(&mut clients.host, &key.namespace).await;
-        if rules.is_ok_and(|rules| rules.iter().any(|rule| rule.name == key.name)) {
-            return release_rule(&mut clients, &key.namespace, &key.name, restore).await;
+    let mut pods = Vec::new();
+    if let Some(mut chosen) = chosen {
+        // A bare name that no pod has may be a rule's.
+        let known_pods = selected(client::list_pods(&mut clients.pods, namespace).await?, None)?;
+        for rule in client::list_rules(&mut clients.host, namespace).await.unwrap_or_default() {
+            if words.contains(&rule.name) && known_pods.iter().all(|pod| pod.metadata.name != rule.name) {
+                chosen.leave_out(&rule.name);
+                rules.push(rule.name);
+            }
         }
+        pods = chosen.keys(&mut clients.pods, |pod| pod.status.adoption.is_some()).await?;
     }
-    Ok(result?)
+    let mut exit = Exit::SUCCESS;
+    for rule in rules {
+        exit = exit
+            .and(release_rule(&mut clients, namespace, &rule, restore).await.unwrap_or_else(Failure::report));
+    }
+    Ok(exit.and(each(pods, async |key| Ok(release_pod(&mut clients, &key, restore).await?)).await?))
 }
 
 pub async fn release_rule(

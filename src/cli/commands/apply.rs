@@ -2,16 +2,18 @@
 
 use std::path::PathBuf;
 
+use futures_util::future::join_all;
 use serde_json::Value;
 
+use super::patch;
 use super::prune::{self, Selection};
 use crate::cli::client::{Client, Clients};
 use crate::cli::render::output::{Format, print_object, print_status, print_stderr, warn};
 use crate::cli::render::{json, progress, rules, verdict};
 use crate::cli::target::{Kind, Target};
-use crate::cli::{Context, Exit, Failure, files};
-use crate::formats::manifest::{Manifest, Object};
-use crate::model::{ADOPT_ANNOTATION, Namespace, NodeSettings, PodDefinition, PriorityClass, reject};
+use crate::cli::{Context, Exit, Failure, files, images};
+use crate::formats::manifest::{Manifest, Object, ReadOptions};
+use crate::model::{Namespace, NodeSettings, PodDefinition, PodKey, PriorityClass, reject};
 use crate::v1::{self, Effect};
 
 #[derive(clap::Args)]
@@ -20,16 +22,27 @@ pub struct Arguments {
     common: CommonArguments,
     #[command(flatten)]
     selection: Selection,
+    /// Only resize pods that exist; their manifests need only names and resources
+    #[arg(long, value_name = "resize", value_parser = ["resize"], hide_possible_values = true, conflicts_with_all = ["selector", "output"])]
+    subresource: Option<String>,
+    /// These are accepted for compatibility with kubectl, and change nothing
+    #[arg(long, hide = true)]
+    server_side: bool,
+    #[arg(long, hide = true)]
+    force_conflicts: bool,
 }
 
 // `apply` and `create` share these flags.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 struct CommonArguments {
     /// A YAML or JSON file, a folder of them, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
-    /// Run the commands of containers that name an image, on this host
+    /// Pull and run the images that containers name; this needs Podman and crun
     #[arg(long)]
+    run_images: bool,
+    /// Run the commands of containers that name an image on this host, without the image
+    #[arg(long, conflicts_with = "run_images")]
     host_process: bool,
     /// Change nothing: client only checks the files, and server also asks the daemon
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "client", default_value = "none", value_name = "MODE")]
@@ -48,8 +61,9 @@ pub struct CreateArguments {
     common: CommonArguments,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 enum DryRun {
+    #[default]
     None,
     Client,
     Server,
@@ -64,8 +78,19 @@ struct Applied {
     exit: Exit,
 }
 
-pub async fn apply(context: &Context, Arguments { common, selection }: Arguments) -> Result<Exit, Failure> {
-    run(context, &selection.read(context, &common.files)?, &common, &selection, false).await
+pub async fn apply(
+    context: &Context,
+    Arguments { common, selection, subresource, .. }: Arguments,
+) -> Result<Exit, Failure> {
+    if subresource.is_some() {
+        return patch::resize_to_manifests(context, &common.files, common.dry_run != DryRun::None).await;
+    }
+    run(context, selection.read(context, &common.files)?, &common, &selection, false).await
+}
+
+/// Is like `apply` without flags.
+pub async fn apply_manifests(context: &Context, manifests: Vec<Manifest>) -> Result<Exit, Failure> {
+    run(context, manifests, &CommonArguments::default(), &Selection::default(), false).await
 }
 
 pub async fn create(
@@ -73,7 +98,12 @@ pub async fn create(
     CreateArguments { target, common }: CreateArguments,
 ) -> Result<Exit, Failure> {
     if target.is_empty() {
-        return run(context, &files::read(context, &common.files)?, &common, &Selection::default(), true)
+        let options = ReadOptions {
+            namespace: context.namespace.as_deref(),
+            generates_names: true,
+            runs_images: false,
+        };
+        return run(context, files::read_with(options, &common.files)?, &common, &Selection::default(), true)
             .await;
     }
     let Ok([name]) = <[_; 1]>::try_from(Target::parse(&target, &[Kind::Namespace])?.names) else {
@@ -81,21 +111,27 @@ pub async fn create(
     };
     let namespace = Namespace { name, ..Namespace::default() };
     namespace.check()?;
-    let manifest = Manifest { object: Object::Namespace(namespace), ignored: Vec::new() };
-    run(context, &[manifest], &common, &Selection::default(), true).await
+    run(context, vec![Manifest::new(Object::Namespace(namespace))], &common, &Selection::default(), true)
+        .await
 }
 
 /// Applies the objects. A pod that does not fit does not stop the ones after it, and the first failure sets
 /// the exit code.
 async fn run(
     context: &Context,
-    manifests: &[Manifest],
+    mut manifests: Vec<Manifest>,
     arguments: &CommonArguments,
     selection: &Selection,
     must_be_new: bool,
 ) -> Result<Exit, Failure> {
+    if arguments.run_images {
+        manifests.iter_mut().try_for_each(Manifest::run_images)?;
+    } else if !arguments.host_process && arguments.dry_run != DryRun::Client {
+        images::choose(context, &mut manifests).await?;
+    }
+    let manifests = &manifests;
     let mut objects = Vec::new();
-    for Manifest { mut object, ignored } in selection.chosen(manifests)? {
+    for Manifest { mut object, ignored, .. } in selection.chosen(manifests)? {
         if !ignored.is_empty() {
             warn(format_args!("{}: resizelet ignores {}", object.title(), ignored.join(", ")));
         }
@@ -134,8 +170,10 @@ async fn run(
                     .exit
                     .and(prune::remove(&mut clients, object).await.unwrap_or_else(Failure::report));
             }
+            let (with_images, others): (Vec<_>, Vec<_>) =
+                objects.iter().partition(|object| object.runs_images());
             let mut taken = Vec::new();
-            for object in &objects {
+            for object in others {
                 match send(&mut clients, object, false).await {
                     Err(failure) if is_taken(&failure) && has_rule(&objects) => taken.push(object),
                     result => summary.report(result),
@@ -144,6 +182,10 @@ async fn run(
             for object in taken {
                 summary.report(send(&mut clients, object, false).await);
             }
+            // A pull can take minutes, so the pods of images come last, and side by side.
+            let calls =
+                with_images.into_iter().map(async |object| send(&mut clients.clone(), object, false).await);
+            join_all(calls).await.into_iter().for_each(|result| summary.report(result));
         }
     }
     Ok(summary.finish())
@@ -317,7 +359,7 @@ async fn send_node(
 fn applied_object(object: &Object, effect: Effect, note: &str) -> Applied {
     let what = verdict::effect_word(effect);
     let warnings = match object {
-        Object::Pod(pod) => image_warnings(pod),
+        Object::Pod(pod) => images::warnings(pod),
         _ => Vec::new(),
     };
     Applied {
@@ -330,14 +372,13 @@ fn applied_object(object: &Object, effect: Effect, note: &str) -> Applied {
 }
 
 async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool) -> Result<Applied, Failure> {
-    let name = definition.key.name.clone();
+    let PodKey { namespace, name } = definition.key.clone();
     let request = v1::ApplyPodRequest {
-        pod: Some(definition.clone().into_wire()),
+        pod: Some(definition.into_wire()),
         dry_run,
         wait_for_workload: true,
         ..Default::default()
     };
-    let namespace = definition.key.namespace.clone();
     let call = progress::show_during(client.clone(), namespace, name.clone(), client.apply_pod(request));
     let reply = call.await?.into_inner();
     let effect = reply.effect();
@@ -359,7 +400,7 @@ async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool)
     let report = if effect == Effect::Created && adoption.is_some() && !dry_run {
         verdict::adopted(&pod.clone().into(), &answer)
     } else if effect == Effect::Created {
-        warnings.extend(image_warnings(&definition));
+        warnings.extend(images::warnings(&PodDefinition::from_wire(pod.clone())?));
         format!("pod/{name} created{}", server_note(dry_run))
     } else {
         let v1::ApplyPodResponse { verdict, pod, effect, changes, plan, restarted, .. } = reply;
@@ -370,31 +411,4 @@ async fn send_pod(client: &mut Client, definition: PodDefinition, dry_run: bool)
         )
     };
     Ok(Applied { object, effect, report, warnings, exit: verdict::exit_of(&answer) })
-}
-
-fn image_warnings(pod: &PodDefinition) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if pod.annotations.contains_key(ADOPT_ANNOTATION) {
-        return warnings;
-    }
-    for container in &pod.spec.containers {
-        let Some(image) = &container.image else { continue };
-        let consequence = match (pod.spec.host_process, container.command.is_empty()) {
-            (true, true) => "it has no command, so it gets a process that only waits",
-            (true, false) => "its command runs on this host",
-            (false, true) => {
-                "it is an empty cgroup, which exec and join can enter. To give it a process, create the pod \
-                 with --host-process"
-            }
-            (false, false) => {
-                "its command is not run, and it is an empty cgroup, which exec and join can enter. To run it \
-                 on this host, create the pod with --host-process"
-            }
-        };
-        warnings.push(format!(
-            "pod/{}: container {:?} names the image {image:?}, which is not pulled: {consequence}",
-            pod.key.name, container.name
-        ));
-    }
-    warnings
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tonic::{Code, Status};
 
-use crate::cli::client::{Client, list_pods};
+use crate::cli::client::{Client, Clients, list_pods_and_waiting};
 use crate::cli::render::json;
 use crate::cli::render::output::{print_status, print_stderr, warn};
 use crate::cli::selector::Selector;
@@ -69,9 +69,9 @@ impl ObjectRef {
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
     let by_selector = arguments.all || arguments.selector.is_some() || arguments.field_selector.is_some();
     let mut objects = named(context, &arguments, by_selector)?;
-    let mut client = context.connect().await?;
+    let mut clients = context.connect_both().await?;
     if by_selector {
-        objects = selected(&mut client, context, &arguments).await?;
+        objects = selected(&mut clients, context, &arguments).await?;
         if objects.is_empty() {
             print_stderr(format_args!("No pods found in namespace {}.", context.namespace()));
         }
@@ -84,8 +84,10 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
         objects.into_iter().partition(|object| matches!(object, ObjectRef::Namespace(_)));
     let mut exit = Exit::SUCCESS;
     for group in [others, namespaces] {
-        let calls: Vec<_> =
-            group.into_iter().map(|object| tokio::spawn(delete(client.clone(), object, grace))).collect();
+        let calls: Vec<_> = group
+            .into_iter()
+            .map(|object| tokio::spawn(delete(clients.pods.clone(), object, grace)))
+            .collect();
         for call in calls {
             match call.await.map_err(Failure::other)? {
                 Ok(title) => print_status(format_args!("{title} deleted")),
@@ -148,12 +150,12 @@ fn named(context: &Context, arguments: &Arguments, by_selector: bool) -> Result<
 }
 
 async fn selected(
-    client: &mut Client,
+    clients: &mut Clients,
     context: &Context,
     arguments: &Arguments,
 ) -> Result<Vec<ObjectRef>, Failure> {
     let mut objects = Vec::new();
-    for pod in list_pods(client, context.namespace()).await? {
+    for pod in list_pods_and_waiting(clients, context.namespace(), false).await? {
         let object = json::pod(&pod)?;
         if [&arguments.selector, &arguments.field_selector]
             .into_iter()

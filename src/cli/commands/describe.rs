@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 
 use crate::cli::client::{self, Clients};
+use crate::cli::pod_choice::selected;
 use crate::cli::pod_view::PodView;
 use crate::cli::render::describe;
 use crate::cli::render::output::print;
+use crate::cli::selector::Selector;
 use crate::cli::target::{Kind, Target};
 use crate::cli::{Context, Exit, Failure, workloads};
-use crate::model::PodKey;
+use crate::model::{PodKey, reject};
 use crate::sizing::recommendation::UsageSummary;
 
 #[derive(clap::Args)]
@@ -16,24 +18,31 @@ pub struct Arguments {
     /// A type (pod or node), then optional names
     #[arg(value_name = "TYPE [NAME]", required = true)]
     target: Vec<String>,
+    /// Only the pods with these labels
+    #[arg(short = 'l', long, value_parser = Selector::parse_labels)]
+    selector: Option<Selector>,
+    /// Look in every namespace
+    #[arg(short = 'A', long)]
+    all_namespaces: bool,
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
     let target = Target::parse(&arguments.target, &[Kind::Pod, Kind::Node])?;
     if target.kind == Kind::Node {
-        let mut client = context.connect().await?;
-        let node = client::get_node(&mut client, &target.names).await?;
-        print(describe::node(&node, client::list_pods(&mut client, "").await?))?;
+        let mut clients = context.connect_both().await?;
+        let node = client::get_node(&mut clients.pods, &target.names).await?;
+        print(describe::node(&node, client::list_pods_and_waiting(&mut clients, "", false).await?))?;
         return Ok(Exit::SUCCESS);
     }
     let mut keys = target.keys(context)?;
+    if !keys.is_empty() && (arguments.selector.is_some() || arguments.all_namespaces) {
+        reject!("either name the pods, or choose them with -l or -A");
+    }
     let mut clients = context.connect_both().await?;
     if keys.is_empty() {
-        let pods = client::list_pods(&mut clients.pods, context.namespace())
-            .await?
-            .into_iter()
-            .filter_map(|pod| pod.metadata);
-        keys.extend(pods.map(|metadata| PodKey { namespace: metadata.namespace, name: metadata.name }));
+        let namespace = if arguments.all_namespaces { "" } else { context.namespace() };
+        let pods = client::list_pods_and_waiting(&mut clients, namespace, false).await?;
+        keys.extend(selected(pods, arguments.selector.as_ref())?.iter().map(PodView::key));
     }
     let mut texts = Vec::new();
     for key in &keys {
@@ -47,8 +56,9 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     Ok(Exit::SUCCESS)
 }
 
-async fn describe_pod(Clients { pods: client, host }: &mut Clients, key: &PodKey) -> Result<String, Failure> {
-    let pod = PodView::from(client::get_pod(client, key, true).await?);
+async fn describe_pod(clients: &mut Clients, key: &PodKey) -> Result<String, Failure> {
+    let pod = PodView::from(client::get_pod_or_waiting(clients, key, true).await?);
+    let Clients { pods: client, host } = clients;
     let mut events = client::list_events(client, &key.namespace, &key.name).await?;
     events.retain(|event| event.pod.as_ref().is_some_and(|subject| subject.uid == pod.metadata.uid));
     let mut summaries = BTreeMap::new();

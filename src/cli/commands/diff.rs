@@ -8,8 +8,8 @@ use tonic::Code;
 use super::prune::{Selection, takes_over};
 use crate::cli::client::Clients;
 use crate::cli::render::output::{print_status, warn};
-use crate::cli::{Context, Exit, Failure, objects};
-use crate::formats::manifest::{self, Object};
+use crate::cli::{Context, Exit, Failure, images, objects};
+use crate::formats::manifest::{self, Manifest, Object};
 use crate::model::PodDefinition;
 use crate::v1;
 
@@ -25,6 +25,9 @@ pub struct Arguments {
     /// A YAML or JSON file, a folder of them, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-")]
     files: Vec<PathBuf>,
+    /// Compare as apply --run-images would apply them
+    #[arg(long)]
+    run_images: bool,
     #[command(flatten)]
     selection: Selection,
 }
@@ -33,8 +36,15 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     compare(context, &arguments).await.map_err(|failure| Failure { exit: TROUBLE, ..failure })
 }
 
-async fn compare(context: &Context, Arguments { files, selection }: &Arguments) -> Result<Exit, Failure> {
-    let manifests = selection.read(context, files)?;
+async fn compare(
+    context: &Context,
+    Arguments { files, run_images, selection }: &Arguments,
+) -> Result<Exit, Failure> {
+    let mut manifests = selection.read(context, files)?;
+    if *run_images {
+        manifests.iter_mut().try_for_each(Manifest::run_images)?;
+    }
+    images::choose(context, &mut manifests).await?;
     let chosen = selection.chosen(&manifests)?;
     let mut clients = context.connect_both().await?;
     let live = objects::export(&mut clients, "").await?;

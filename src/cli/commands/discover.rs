@@ -34,7 +34,9 @@ pub async fn run(context: &Context, Arguments { output }: Arguments) -> Result<E
             print_documents(&manifests(&found, context.namespace(), pod_keys(&pods))?)?;
         }
         Some(Format::Name) => found.iter().try_for_each(|workload| print(&workload.target))?,
-        Some(format @ (Format::Json | Format::Template(_))) => print_object(&to_json(&found), format)?,
+        Some(format @ (Format::Json | Format::Template(_) | Format::Columns(_))) => {
+            print_object(&to_json(&found), format)?
+        }
         None | Some(Format::Wide) if found.is_empty() => {
             print_stderr("No services, user slices or containers found.")
         }

@@ -1,9 +1,10 @@
 //! `resizectl exec` and `resizectl join`.
 
+use std::io::{self, IsTerminal};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use nix::unistd::{Gid, getegid, geteuid, setgid, setgroups, setuid};
+use nix::unistd::{getegid, geteuid};
 
 use crate::cli::render::output::print_status;
 use crate::cli::{Context, Exit, Failure};
@@ -14,8 +15,9 @@ use crate::v1;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The command shares the container's limits, environment and user. It sees the host's files; its own \
-    cgroup is in $RESIZELET_CGROUP.\n\nExample:\n  resizectl exec web -- sh -c 'cat $RESIZELET_CGROUP/cpu.max'"
+    after_help = "The command shares the container's limits, environment and user. In the container of an image it sees \
+    that image's files, and otherwise the host's. Its own cgroup is in $RESIZELET_CGROUP.\n\n\
+    Example:\n  resizectl exec web -- sh -c 'cat $RESIZELET_CGROUP/cpu.max'"
 )]
 pub struct ExecArguments {
     /// The pod
@@ -23,10 +25,11 @@ pub struct ExecArguments {
     /// The container [default: the first]
     #[arg(short, long)]
     container: Option<String>,
-    /// Accepted for compatibility with kubectl. Input and terminal are always passed on
-    #[arg(short = 'i', long, hide = true)]
+    /// Pass on input from a terminal too; only the container of an image needs this
+    #[arg(short = 'i', long)]
     stdin: bool,
-    #[arg(short, long, hide = true)]
+    /// Give the command a terminal; only the container of an image needs this
+    #[arg(short, long)]
     tty: bool,
     /// The program and its arguments, after --
     #[arg(last = true, required = true)]
@@ -49,10 +52,17 @@ pub struct JoinArguments {
 /// need no forwarding.
 pub async fn exec(context: &Context, arguments: ExecArguments) -> Result<Exit, Failure> {
     let request = v1::JoinContainerRequest {
-        container: Some(context.container(&arguments.name, arguments.container)?),
+        container: Some(context.container(&arguments.name, arguments.container.clone())?),
         pid: None,
     };
     let joined = context.connect().await?.join_container(request).await?.into_inner();
+    if let Some((launcher, words)) = joined.enter_command.split_first() {
+        let is_terminal = io::stdin().is_terminal();
+        let mut command = Command::new(launcher);
+        command.args(words).args((arguments.stdin || !is_terminal).then_some("--stdin"));
+        command.args((arguments.tty && is_terminal).then_some("--tty")).arg("--").args(&arguments.command);
+        return Err(Failure::other(format_args!("cannot run {launcher}: {}", command.exec())));
+    }
     let (container, _) = proto::container_from_wire(joined.container.unwrap_or_default(), true)?;
     // The working directory may be one inside an image, which does not exist on the host.
     let working_dir = container.working_dir.filter(|dir| std::path::Path::new(dir).is_dir());
@@ -67,10 +77,8 @@ pub async fn exec(context: &Context, arguments: ExecArguments) -> Result<Exit, F
         command.arg0(name).args(args);
     }
     if let Some(who) = program.identity {
-        let groups: Vec<Gid> = who.groups.into_iter().map(Gid::from_raw).collect();
-        let switched =
-            setgroups(&groups).and_then(|()| setgid(who.gid.into())).and_then(|()| setuid(who.uid.into()));
-        switched.map_err(|cause| Failure::other(format_args!("cannot become user {}: {cause}", who.uid)))?;
+        who.assume()
+            .map_err(|cause| Failure::other(format_args!("cannot become user {}: {cause}", who.uid)))?;
     }
     Err(Invalid(format!("cannot run {:?}: {}", arguments.command.join(" "), command.exec())).into())
 }

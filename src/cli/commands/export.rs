@@ -31,9 +31,13 @@ pub async fn run(context: &Context, Arguments { selector }: Arguments) -> Result
         if !is_wanted || selector.as_ref().is_some_and(|selector| !selector.matches(&manifest)) {
             continue;
         }
-        if matches!(&object, Object::Pod(pod) if pod.spec.host_process && pod.spec.containers.iter().any(|own| own.image.is_some()))
-        {
+        if matches!(&object, Object::Pod(pod) if pod.spec.host_process && pod.spec.names_images()) {
             warn(format_args!("{} was made with --host-process, and needs that flag again", object.title()));
+        } else if object.runs_images() {
+            warn(format_args!(
+                "{} runs its images, and needs --run-images or runImages again",
+                object.title()
+            ));
         }
         manifests.push(manifest);
     }

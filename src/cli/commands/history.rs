@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::cli::render::chart;
 use crate::cli::render::output::{Format, print, print_object, write_and_flush, write_failure};
-use crate::cli::{Context, Exit, Failure, workloads};
+use crate::cli::selector::Selector;
+use crate::cli::{Context, Exit, Failure, pod_choice, workloads};
 use crate::formats::history_csv;
 use crate::model::{Bucket, parse_long_duration};
 
@@ -17,8 +18,11 @@ use crate::model::{Bucket, parse_long_duration};
 )]
 pub struct Arguments {
     /// A pod, or a target as discover shows it
-    #[arg(required = true, value_name = "NAME|TARGET")]
+    #[arg(required_unless_present = "selector", value_name = "NAME|TARGET")]
     names: Vec<String>,
+    /// The pods with these labels, in place of names
+    #[arg(short = 'l', long, value_parser = Selector::parse_labels)]
+    selector: Option<Selector>,
     /// How far to look back, such as 6h or 7d; 14 days are kept
     #[arg(long, value_name = "DURATION", default_value = "14d", value_parser = parse_long_duration)]
     since: Duration,
@@ -33,7 +37,11 @@ enum Output {
     Json,
 }
 
-pub async fn run(context: &Context, Arguments { names, since, output }: Arguments) -> Result<Exit, Failure> {
+pub async fn run(
+    context: &Context,
+    Arguments { mut names, selector, since, output }: Arguments,
+) -> Result<Exit, Failure> {
+    pod_choice::add_names(context, selector.as_ref(), &mut names).await?;
     let mut host = context.connect_both().await?.host;
     let all = workloads::list(&mut host, false).await?;
     let since = Timestamp::now().checked_sub(since).ok();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::resize::{PodArguments, report};
+use crate::cli::client::Client;
 use crate::cli::render::output::print_status;
 use crate::cli::{Context, Exit, Failure};
 use crate::model::{PodKey, approximate_bytes, parse_duration};
@@ -18,11 +19,19 @@ pub struct WakeArguments {
 }
 
 pub async fn park(context: &Context, pod_arguments: PodArguments) -> Result<Exit, Failure> {
-    let PodKey { namespace, name } = pod_arguments.key(context)?;
-    let request =
-        v1::ParkPodRequest { namespace, name, preconditions: None, attribution: pod_arguments.attribution() };
+    pod_arguments
+        .each(context, async |client, key| park_one(client, key, pod_arguments.attribution()).await)
+        .await
+}
+
+async fn park_one(
+    client: &mut Client,
+    PodKey { namespace, name }: PodKey,
+    attribution: Option<v1::Attribution>,
+) -> Result<Exit, Failure> {
+    let request = v1::ParkPodRequest { namespace, name, preconditions: None, attribution };
     let v1::ParkPodResponse { verdict, pod, effect, changes, freed_bytes, notes } =
-        context.connect().await?.park_pod(request).await?.into_inner();
+        client.park_pod(request).await?.into_inner();
     let exit = report(
         v1::ResizePodResponse { verdict, pod, effect, changes, notes, ..Default::default() },
         "parked",
@@ -38,15 +47,22 @@ pub async fn wake(
     context: &Context,
     WakeArguments { pod_arguments, wait }: WakeArguments,
 ) -> Result<Exit, Failure> {
-    let PodKey { namespace, name } = pod_arguments.key(context)?;
-    let attribution = pod_arguments.attribution();
     let wait = wait.and_then(|wait| wait.try_into().ok());
-    let request = v1::WakePodRequest { namespace, name, preconditions: None, attribution, wait };
-    let v1::WakePodResponse { verdict, pod, effect, changes, notes } =
-        context.connect().await?.wake_pod(request).await?.into_inner();
-    Ok(report(
-        v1::ResizePodResponse { verdict, pod, effect, changes, notes, ..Default::default() },
-        "woken",
-        false,
-    ))
+    let wake = async |client: &mut Client, PodKey { namespace, name }| {
+        let request = v1::WakePodRequest {
+            namespace,
+            name,
+            preconditions: None,
+            attribution: pod_arguments.attribution(),
+            wait,
+        };
+        let v1::WakePodResponse { verdict, pod, effect, changes, notes } =
+            client.wake_pod(request).await?.into_inner();
+        Ok(report(
+            v1::ResizePodResponse { verdict, pod, effect, changes, notes, ..Default::default() },
+            "woken",
+            false,
+        ))
+    };
+    pod_arguments.each(context, wake).await
 }

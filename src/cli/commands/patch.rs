@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use tonic::Code;
 
 use super::resize::{self, Options};
-use crate::cli::client::get_pod;
+use crate::cli::client::{Client, get_pod};
+use crate::cli::pod_choice::{PodChoice, each};
+use crate::cli::pod_view::PodView;
 use crate::cli::render::json;
 use crate::cli::render::output::warn;
-use crate::cli::target::{Kind, Target};
 use crate::cli::{Context, Exit, Failure, files};
 use crate::formats::manifest::Patch;
-use crate::model::{Invalid, PodDefinition, SizingChange, reject};
+use crate::model::{Invalid, PodDefinition, PodKey, SizingChange, reject};
 use crate::v1;
 
 /// If someone else changes the pod between the read and the resize, the patch is tried again, up to this many
@@ -22,9 +23,8 @@ const MAX_ATTEMPTS: usize = 20;
 #[command(after_help = "Example:\n  resizectl patch pod web --subresource resize --patch \\\n    \
     '{\"spec\": {\"containers\": [{\"name\": \"app\", \"resources\": {\"limits\": {\"cpu\": \"2\"}}}]}}'")]
 pub struct Arguments {
-    /// The pod to patch
-    #[arg(value_name = "pod NAME", required = true)]
-    target: Vec<String>,
+    #[command(flatten)]
+    pods: PodChoice,
     /// The subresource to patch, which must be resize
     #[arg(long, value_name = "resize")]
     subresource: Option<String>,
@@ -49,24 +49,60 @@ pub struct Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
-    let Ok([key]) = <[_; 1]>::try_from(Target::parse(&arguments.target, &[Kind::Pod])?.keys(context)?) else {
-        reject!("name one pod to patch");
-    };
+    let chosen = arguments.pods.checked(context)?;
     if arguments.subresource.as_deref() != Some("resize") {
-        reject!("only resources can be patched, and that needs --subresource resize");
+        reject!(
+            "only resources can be patched, and that needs --subresource resize; see also label and annotate"
+        );
     }
     let text = match &arguments.patch_file {
         Some(file) => files::contents(file).map_err(|why| why.within(file.display()))?,
-        None => arguments.patch.unwrap_or_default().into_bytes(),
+        None => arguments.patch.clone().unwrap_or_default().into_bytes(),
     };
     let patch = Patch::parse(&text, arguments.kind == "json").map_err(|why| why.within("the patch"))?;
 
     let mut client = context.connect().await?;
+    let keys = chosen.keys(&mut client, PodView::is_active).await?;
+    each(keys, async |key| patch_pod(&mut client, &key, &patch, &arguments.options).await).await
+}
+
+/// Does the work of `apply --subresource resize`, for which each Pod manifest is a patch.
+pub async fn resize_to_manifests(
+    context: &Context,
+    paths: &[PathBuf],
+    dry_run: bool,
+) -> Result<Exit, Failure> {
+    let mut patches = Vec::new();
+    files::for_each(paths, |bytes| {
+        Patch::read_pods(bytes, context.namespace.as_deref()).map(|read| patches.extend(read))
+    })?;
+    if patches.is_empty() {
+        reject!("--subresource resize is for pods, and the files have none");
+    }
+    let mut client = context.connect().await?;
+    // A manifest that is wrong is found before any pod has been changed.
+    for (key, patch) in &patches {
+        resize_from_patch(&get_pod(&mut client, key, false).await?, patch).map_err(|why| why.within(key))?;
+    }
+    let mut exit = Exit::SUCCESS;
+    for (key, patch) in &patches {
+        let result = patch_pod(&mut client, key, patch, &Options::with_dry_run(dry_run)).await;
+        exit = exit.and(result.unwrap_or_else(Failure::report));
+    }
+    Ok(exit)
+}
+
+async fn patch_pod(
+    client: &mut Client,
+    key: &PodKey,
+    patch: &Patch,
+    options: &Options,
+) -> Result<Exit, Failure> {
     let mut attempt = 1;
     let mut first_uid = None;
     loop {
-        let pod = get_pod(&mut client, &key, false).await?;
-        let (change, discarded) = resize_from_patch(&pod, &patch).map_err(|why| why.within(&key))?;
+        let pod = get_pod(client, key, false).await?;
+        let (change, discarded) = resize_from_patch(&pod, patch).map_err(|why| why.within(key))?;
         let metadata = pod.metadata.unwrap_or_default();
         if *first_uid.get_or_insert_with(|| metadata.uid.clone()) != metadata.uid {
             return Err(Failure::other(format_args!("{key} was deleted, and another has taken its name")));
@@ -74,7 +110,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
         let mut request = change.into_wire(&key.namespace, &key.name);
         request.preconditions =
             Some(v1::Preconditions { uid: Some(metadata.uid), generation: Some(metadata.generation) });
-        match resize::send(&mut client, request, &arguments.options).await {
+        match resize::send(client, request, options).await {
             Err(status) if status.code() == Code::Aborted && attempt < MAX_ATTEMPTS => attempt += 1,
             result => {
                 if !discarded.is_empty() {
@@ -93,7 +129,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
 /// are discarded. An edit that would make the resize ambiguous is an error.
 fn resize_from_patch(pod: &v1::Pod, patch: &Patch) -> Result<(SizingChange, Vec<String>), Invalid> {
     let before = PodDefinition::from_wire(pod.clone())?;
-    let (after, mut discarded) = patch.applied_to(json::pod(pod)?)?;
+    let (after, mut discarded) = patch.applied_to(json::pod(pod)?, before.spec.images.is_some())?;
     if let Some(field) = before.spec.first_difference_in_sizing_rules(&after.spec) {
         reject!("{field} cannot change in a resize");
     }

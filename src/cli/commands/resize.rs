@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use crate::cli::client::Client;
+use crate::cli::pod_choice::{PodChoice, each};
+use crate::cli::pod_view::PodView;
 use crate::cli::render::output::print_status;
 use crate::cli::render::{progress, verdict};
 use crate::cli::resources::ResourceFlags;
 use crate::cli::target::{Kind, without_kind};
 use crate::cli::{Context, Exit, Failure};
-use crate::model::{
-    Invalid, PodKey, ResourceChanges, SizingChange, parse_duration, parse_trial_window, reject,
-};
+use crate::model::{PodKey, ResourceChanges, SizingChange, parse_duration, parse_trial_window, reject};
 use crate::v1;
 
 #[derive(clap::Args)]
@@ -50,20 +50,33 @@ pub struct Options {
     dry_run: Option<String>,
 }
 
-// These arguments name the pod to change, and give the reason.
+// These arguments name the pods to change, and give the reason.
 #[derive(clap::Args)]
 pub struct PodArguments {
-    /// The pod
-    #[arg(required = true, value_name = "NAME")]
-    name: Vec<String>,
+    #[command(flatten)]
+    pub pods: PodChoice,
     /// The reason for the change, shown by describe and in events
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
 }
 
+impl Options {
+    pub fn with_dry_run(dry_run: bool) -> Self {
+        Self { dry_run: dry_run.then(|| "server".to_owned()), ..Self::default() }
+    }
+}
+
 impl PodArguments {
-    pub fn key(&self, context: &Context) -> Result<PodKey, Invalid> {
-        context.one_pod(&self.name)
+    /// Connects, and acts on each chosen pod.
+    pub async fn each(
+        &self,
+        context: &Context,
+        mut act: impl AsyncFnMut(&mut Client, PodKey) -> Result<Exit, Failure>,
+    ) -> Result<Exit, Failure> {
+        let chosen = self.pods.checked(context)?;
+        let mut client = context.connect().await?;
+        let keys = chosen.keys(&mut client, PodView::is_active).await?;
+        each(keys, async |key| act(&mut client, key).await).await
     }
 
     pub fn attribution(&self) -> Option<v1::Attribution> {
@@ -79,23 +92,26 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
             "say what to change; values go with flags: --cpu, --memory, --requests, --limits or --memory-ceiling"
         );
     }
-    let key = arguments.pod_arguments.key(context)?;
     let change = SizingChange {
         containers: vec![(arguments.container.unwrap_or_default(), changes)],
         ..SizingChange::default()
     };
     let lender = arguments
         .lender
-        .map(|name| PodKey::new(&key.namespace, without_kind(&name, Kind::Pod)))
+        .map(|name| PodKey::new(context.namespace(), without_kind(&name, Kind::Pod)))
         .transpose()?;
     let request = v1::ResizePodRequest {
         attribution: arguments.pod_arguments.attribution(),
         duration: arguments.duration.and_then(|time| time.try_into().ok()),
         take_from: lender.map(|key| key.name).unwrap_or_default(),
         memory_ceiling,
-        ..change.into_wire(&key.namespace, &key.name)
+        ..change.into_wire(context.namespace(), "")
     };
-    Ok(send(&mut context.connect().await?, request, &arguments.options).await?)
+    let resize = async |client: &mut Client, key: PodKey| {
+        Ok(send(client, v1::ResizePodRequest { name: key.name, ..request.clone() }, &arguments.options)
+            .await?)
+    };
+    arguments.pod_arguments.each(context, resize).await
 }
 
 /// Makes the call, and reports its outcome.
@@ -124,15 +140,23 @@ pub fn report(reply: v1::ResizePodResponse, done: &str, dry_run: bool) -> Exit {
 }
 
 pub async fn cancel(context: &Context, pod_arguments: PodArguments) -> Result<Exit, Failure> {
-    let key = pod_arguments.key(context)?;
-    let attribution = pod_arguments.attribution();
+    pod_arguments
+        .each(context, async |client, key| cancel_one(client, key, pod_arguments.attribution()).await)
+        .await
+}
+
+async fn cancel_one(
+    client: &mut Client,
+    key: PodKey,
+    attribution: Option<v1::Attribution>,
+) -> Result<Exit, Failure> {
     let request = v1::CancelResizeRequest {
         namespace: key.namespace,
         name: key.name.clone(),
         preconditions: None,
         attribution,
     };
-    let reply = context.connect().await?.cancel_resize(request).await?.into_inner();
+    let reply = client.cancel_resize(request).await?.into_inner();
     if !reply.changes.is_empty() {
         let v1::CancelResizeResponse { verdict, pod, effect, changes } = reply;
         return Ok(report(

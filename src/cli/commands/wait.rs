@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 use tonic::Streaming;
 
-use crate::cli::client::Client;
+use crate::cli::client::{Clients, list_waiting_pods};
 use crate::cli::jsonpath::Path;
 use crate::cli::pod_view::PodView;
 use crate::cli::render::output::print_status;
@@ -35,7 +35,7 @@ const CONDITIONS: [&str; 8] = [
 #[command(after_help = "Example:\n  resizectl wait --for=resized pod/web --timeout 2m")]
 pub struct Arguments {
     /// The pods to wait for
-    #[arg(value_name = "pod/NAME", required = true)]
+    #[arg(value_name = "pod/NAME", default_value = "pods", hide_default_value = true)]
     target: Vec<String>,
     /// What to wait for: condition=Ready, resized, delete, or jsonpath='{.status.phase}'=Succeeded
     #[arg(long = "for", value_name = "WHAT", value_parser = Goal::parse)]
@@ -110,20 +110,20 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     if target.names.is_empty() && arguments.selector.is_none() && !arguments.all {
         reject!("name the pods to wait for, or use -l or --all");
     }
-    wait(&mut context.connect().await?, context.namespace(), &target.names, &arguments)
+    wait(&mut context.connect_both().await?, context.namespace(), &target.names, &arguments)
         .await
         .map(|()| Exit::SUCCESS)
 }
 
 async fn wait(
-    client: &mut Client,
+    clients: &mut Clients,
     namespace: &str,
     names: &[String],
     arguments: &Arguments,
 ) -> Result<(), Failure> {
     let deadline = tokio::time::Instant::now() + arguments.timeout;
     let time_for_snapshot = arguments.timeout.max(MIN_SNAPSHOT_TIME);
-    let snapshot = tokio::time::timeout(time_for_snapshot, start_watch(client, namespace, names, arguments));
+    let snapshot = tokio::time::timeout(time_for_snapshot, start_watch(clients, namespace, names, arguments));
     let (mut watch, mut awaited) = snapshot.await.map_err(|_| liveness::silence(time_for_snapshot))??;
     if !matches!(arguments.goal, Goal::Deleted) {
         match names.iter().find(|&name| !awaited.contains_key(name)) {
@@ -168,15 +168,23 @@ async fn wait(
 
 /// Returns the watch, and by name the pods of its snapshot that are to be waited for.
 async fn start_watch(
-    client: &mut Client,
+    clients: &mut Clients,
     namespace: &str,
     names: &[String],
     arguments: &Arguments,
 ) -> Result<(Streaming<v1::WatchPodsResponse>, BTreeMap<String, v1::Pod>), Failure> {
     let request = v1::WatchPodsRequest { namespace: namespace.to_owned(), name: String::new() };
-    let mut watch = client.watch_pods(request).await?.into_inner();
-    let mut awaited = BTreeMap::new();
+    // A watch shows a pod only once it is admitted, and then replaces what the queue has said of it.
+    let mut pods = match arguments.goal {
+        Goal::Deleted => Vec::new(),
+        _ => list_waiting_pods(&mut clients.host, namespace, "").await?,
+    };
+    let mut watch = clients.pods.watch_pods(request).await?.into_inner();
     while let Some(pod) = watch.message().await?.and_then(|entry| entry.pod) {
+        pods.push(pod);
+    }
+    let mut awaited = BTreeMap::new();
+    for pod in pods {
         let name = pod.metadata.as_ref().map(|metadata| metadata.name.clone()).unwrap_or_default();
         let has_labels = arguments.selector.clone().unwrap_or_default().matches(&json::pod(&pod)?);
         if has_labels && (names.is_empty() || names.contains(&name)) {

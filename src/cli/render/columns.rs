@@ -6,8 +6,8 @@ use std::time::Duration;
 use comfy_table::{Table, presets};
 use jiff::Timestamp;
 
-use super::output::escape_control;
 use crate::formats::proto;
+use crate::model::escape_control;
 
 /// Lays out columns as kubectl does. A column never gets narrower, so that the rows of a watch stay aligned.
 #[derive(Default)]

@@ -32,6 +32,8 @@ pub fn pod(pod: &v1::Pod) -> Result<Value, Invalid> {
         "phase": phase(&status),
         "reason": status.reason,
         "message": status.message,
+        "waiting": status.waiting.as_ref().map(|own| json!({"reason": own.reason, "message": own.message})),
+        "ownerUID": status.owner_uid,
         "preemption": status.preemption.as_ref().map(preemption),
         "adoption": status.adoption.as_ref().map(adoption),
         "revertAt": time(status.timed.and_then(|timed| timed.revert_time)),
@@ -142,7 +144,9 @@ fn condition(condition: &v1::Condition) -> Value {
 
 fn container_status(spec: &v1::Container, status: &v1::ContainerStatus) -> Value {
     let current = match state(status) {
-        Some(State::Waiting(waiting)) => json!({"waiting": {"reason": waiting.reason}}),
+        Some(State::Waiting(waiting)) => {
+            json!({"waiting": without_empty(json!({"reason": waiting.reason, "message": waiting.message}))})
+        }
         Some(State::Running(running)) => {
             json!({"running": without_empty(json!({"startedAt": time(running.start_time), "pid": running.pid}))})
         }
@@ -162,6 +166,9 @@ fn container_status(spec: &v1::Container, status: &v1::ContainerStatus) -> Value
         "resources": proto::resources(status.actual).to_json(),
         "cgroupPath": status.cgroup_path,
     });
+    if !status.image_id.is_empty() {
+        object["imageID"] = status.image_id.as_str().into();
+    }
     if status.boost_end_time.is_some() {
         object["boostedUntil"] = time(status.boost_end_time);
     }
@@ -234,6 +241,7 @@ pub fn event(event: &v1::Event) -> Value {
         "type": event_type(event),
         "reason": event.reason,
         "message": event.message,
+        "summary": event.summary,
         "count": 1,
         "firstTimestamp": time(event.time),
         "lastTimestamp": time(event.time),

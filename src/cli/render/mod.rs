@@ -11,5 +11,6 @@ pub mod rules;
 pub mod style;
 pub mod tables;
 pub mod top;
+pub mod usage;
 pub mod verdict;
 pub mod workloads;

@@ -5,7 +5,8 @@ use std::io::{self, Write};
 
 use serde_json::Value;
 
-use crate::cli::jsonpath::Template;
+use super::columns::table;
+use crate::cli::jsonpath::{CustomColumns, Template};
 use crate::cli::{Exit, Failure};
 use crate::formats::manifest;
 pub use crate::model::escape_control;
@@ -18,17 +19,25 @@ pub enum Format {
     Json,
     Yaml,
     Template(Template),
+    Columns(CustomColumns),
 }
 
 impl Format {
+    pub fn is_table(&self) -> bool {
+        matches!(self, Self::Wide | Self::Columns(_))
+    }
+
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         match (text, text.strip_prefix("jsonpath=")) {
             (_, Some(template)) => Template::parse(template).map(Self::Template),
+            _ if let Some(columns) = text.strip_prefix("custom-columns=") => {
+                CustomColumns::parse(columns).map(Self::Columns)
+            }
             ("wide", _) => Ok(Self::Wide),
             ("name", _) => Ok(Self::Name),
             ("json", _) => Ok(Self::Json),
             ("yaml", _) => Ok(Self::Yaml),
-            _ => reject!("use wide, name, json, yaml or jsonpath=TEMPLATE"),
+            _ => reject!("use wide, name, json, yaml, jsonpath=TEMPLATE or custom-columns=HEADING:PATH,..."),
         }
     }
 }
@@ -66,14 +75,17 @@ pub fn warn(text: impl Display) {
 
 /// Prints one object, or a `List`.
 pub fn print_object(object: &Value, format: &Format) -> Result<(), Failure> {
+    let items = object["items"].as_array().map_or(std::slice::from_ref(object), Vec::as_slice);
     match format {
+        Format::Columns(columns) => {
+            print(table([columns.header()].into_iter().chain(items.iter().map(|item| columns.row(item)))))
+        }
         Format::Json => print(format_args!("{object:#}")),
         Format::Yaml => print(manifest::to_yaml(object)?.strip_suffix('\n').unwrap_or_default()),
         Format::Template(template) => {
             write_and_flush(io::stdout(), template.fill(object).as_bytes()).map_err(write_failure)
         }
         Format::Name | Format::Wide => {
-            let items = object["items"].as_array().map_or(std::slice::from_ref(object), Vec::as_slice);
             for item in items {
                 let kind = item["kind"].as_str().unwrap_or_default().to_lowercase();
                 let name = item["metadata"]["name"].as_str().unwrap_or_default();

@@ -1,22 +1,24 @@
-//! Shows the progress of a memory trial on standard error while a call waits for it.
+//! Shows the progress of a memory trial or of a pull on standard error while a call waits for it.
 
 use std::convert::Infallible;
 use std::io::{self, IsTerminal};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::output::{print_stderr, write_and_flush};
 use crate::cli::client::Client;
-use crate::cli::pod_view::PodView;
+use crate::cli::pod_view::{PodView, state};
 use crate::formats::proto;
-use crate::model::{approximate_bytes, duration_text};
-use crate::v1;
+use crate::model::{approximate_bytes, duration_text, escape_control};
+use crate::v1::{self, container_state::State};
 
 /// The pod is polled this often. Most resizes finish before the first poll.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
+/// Unless it is on a terminal, a pull prints a line this often.
+const PULL_LINE_INTERVAL: Duration = Duration::from_secs(5);
 const BAR_WIDTH: u128 = 16;
 const CLEAR_LINE: &str = "\r\x1b[K";
 
-/// Awaits `call`, and meanwhile shows any trial of the named pod.
+/// Awaits `call`, and meanwhile shows any trial or pull of the named pod.
 pub async fn show_during<T>(
     client: Client,
     namespace: String,
@@ -25,7 +27,7 @@ pub async fn show_during<T>(
 ) -> T {
     let is_terminal =
         io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-    let mut progress = Progress { is_terminal, shown: None };
+    let mut progress = Progress { is_terminal, shown: None, pull_shown_at: None };
     // `follow` only reads and prints, so it is safe to cancel.
     let result = tokio::select! {
         result = call => result,
@@ -39,12 +41,15 @@ struct Progress {
     /// On a terminal, one line is redrawn. Otherwise, each trial prints one line.
     is_terminal: bool,
     shown: Option<v1::Trial>,
+    pull_shown_at: Option<Instant>,
 }
 
 impl Progress {
     async fn follow(&mut self, mut client: Client, request: v1::GetPodRequest) -> Infallible {
+        // Hundreds of pods may wait in the queue, and are not found until they are admitted.
+        let mut is_missing = false;
         loop {
-            tokio::time::sleep(if self.shown.is_some() && !self.is_terminal {
+            tokio::time::sleep(if is_missing || (self.shown.is_some() && !self.is_terminal) {
                 POLL_INTERVAL * 5
             } else {
                 POLL_INTERVAL
@@ -52,11 +57,13 @@ impl Progress {
             .await;
             // Errors are ignored here, because the main call reports them.
             let pod = client.get_pod(request.clone()).await.ok().and_then(|reply| reply.into_inner().pod);
+            is_missing = pod.is_none();
             self.show(pod.map(PodView::from).as_ref());
         }
     }
 
     fn show(&mut self, pod: Option<&PodView>) {
+        self.show_pull(pod.and_then(pull_line));
         let trial = pod.and_then(|pod| Some((pod, pod.status.trial.as_ref()?)));
         match trial {
             Some((pod, trial)) if self.is_terminal => draw(&live_line(pod, trial, jiff::Timestamp::now())),
@@ -68,6 +75,31 @@ impl Progress {
         }
         self.shown = trial.map(|(_, trial)| trial.clone());
     }
+
+    fn show_pull(&mut self, line: Option<String>) {
+        match line {
+            Some(line) if self.is_terminal => draw(&escape_control(&line)),
+            Some(line) if self.pull_shown_at.is_none_or(|at| at.elapsed() >= PULL_LINE_INTERVAL) => {
+                print_stderr(line)
+            }
+            None if self.pull_shown_at.take().is_some() && self.is_terminal => return draw(""),
+            _ => return,
+        }
+        self.pull_shown_at = Some(Instant::now());
+    }
+}
+
+fn pull_line(pod: &PodView) -> Option<String> {
+    let pulls = pod.containers().filter_map(|(spec, status)| match state(status)? {
+        State::Waiting(waiting) if waiting.reason == "Pulling" && waiting.message.is_empty() => {
+            Some(spec.image.clone())
+        }
+        State::Waiting(waiting) if waiting.reason == "Pulling" => {
+            Some(format!("{} ({})", spec.image, waiting.message))
+        }
+        _ => None,
+    });
+    Some(format!("pod/{} pulling {}", pod.metadata.name, pulls.reduce(|all, next| format!("{all}, {next}"))?))
 }
 
 /// Redraws the line. Wrapping is turned off while it is written, because a wrapped line could not be cleared.

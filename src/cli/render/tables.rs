@@ -26,7 +26,8 @@ pub fn pod_row(pod: &PodView, wide: bool) -> Vec<String> {
     let ready =
         format!("{}/{}", long_running.iter().filter(|status| status.ready).count(), long_running.len());
     let restarts: u64 = pod.containers().map(|(_, status)| u64::from(status.restart_count)).sum();
-    let totals = actual_totals(pod).unwrap_or_default();
+    let totals = if pod.status.waiting.is_some() { desired_totals(pod) } else { actual_totals(pod) }
+        .unwrap_or_default();
     let [cpu, memory] = Resource::ALL.map(|resource| request_and_limit(&totals, resource));
     let mut cells = row([
         &pod.metadata.name,
@@ -50,6 +51,20 @@ pub fn pod_row(pod: &PodView, wide: bool) -> Vec<String> {
     cells
 }
 
+pub fn desired_totals(pod: &PodView) -> Option<Resources> {
+    let PodDefinition { spec, sizing, .. } = definition(pod)?;
+    Some(sizing.totals(&spec))
+}
+
+fn definition(pod: &PodView) -> Option<PodDefinition> {
+    PodDefinition::from_wire(v1::Pod {
+        metadata: Some(pod.metadata.clone()),
+        spec: Some(pod.spec.clone()),
+        status: None,
+    })
+    .ok()
+}
+
 fn actual_totals(pod: &PodView) -> Option<Resources> {
     totals(pod, |status| proto::resources(status.actual))
 }
@@ -63,8 +78,7 @@ pub fn effective_totals(pod: &PodView) -> Option<Resources> {
 }
 
 fn totals(pod: &PodView, of_container: fn(&v1::ContainerStatus) -> Resources) -> Option<Resources> {
-    let whole = v1::Pod { metadata: Some(pod.metadata.clone()), spec: Some(pod.spec.clone()), status: None };
-    let spec = PodDefinition::from_wire(whole).ok()?.spec;
+    let spec = definition(pod)?.spec;
     let containers = pod.containers().map(|(_, status)| of_container(status)).collect();
     let sizing = Sizing { pod: proto::resources(pod.status.actual), containers };
     Some(sizing.totals(&spec))
@@ -93,7 +107,9 @@ pub fn pod_status(pod: &PodView) -> String {
     let initializing = apps.iter().all(
         |app| matches!(state(app), Some(State::Waiting(waiting)) if waiting.reason == "PodInitializing"),
     );
-    if pod.metadata.delete_time.is_some() {
+    if let Some(waiting) = &pod.status.waiting {
+        format!("Waiting:{}", waiting.reason)
+    } else if pod.metadata.delete_time.is_some() {
         "Terminating".to_owned()
     } else if !pod.status.reason.is_empty() {
         pod.status.reason.clone()
@@ -163,16 +179,21 @@ pub fn event_header() -> Vec<String> {
     row([&"LAST SEEN", &"TYPE", &"REASON", &"OBJECT", &"MESSAGE"])
 }
 
-pub fn event_row(event: &v1::Event) -> Vec<String> {
+pub fn event_row(event: &v1::Event, only_words: bool) -> Vec<String> {
     let object = format!("pod/{}", event.pod.as_ref().map_or("", |pod| &pod.name));
-    row([&age(event.time), &json::event_type(event), &event.reason, &object, &event_text(event)])
+    row([&age(event.time), &json::event_type(event), &event.reason, &object, &event_text(event, only_words)])
 }
 
-/// Returns the event's message, followed by its author if it has one.
-pub fn event_text(event: &v1::Event) -> String {
+/// Returns the event in words, then its JSON unless that is left out, and then its author if it has one.
+pub fn event_text(event: &v1::Event, only_words: bool) -> String {
+    let text = match &*event.summary {
+        "" => event.message.clone(),
+        summary if only_words => summary.to_owned(),
+        summary => format!("{summary}. {}", event.message),
+    };
     match &event.author {
-        Some(author) => format!("{} ({})", event.message, author_and_reason(author)),
-        None => event.message.clone(),
+        Some(author) => format!("{text} ({})", author_and_reason(author)),
+        None => text,
     }
 }
 

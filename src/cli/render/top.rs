@@ -1,77 +1,29 @@
 //! The lines that `top` shows.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant};
-
 use super::ceiling;
 use super::output::escape_control;
 use super::style::{Style, Tone};
 use super::tables::{effective_totals, resize_state, rounded};
+use super::usage::{Sample, name_with_namespace, waiting_table};
 use crate::cli::pod_view::PodView;
 use crate::formats::proto;
-use crate::model::{PerResource, Resource};
-use crate::v1;
+use crate::model::Resource;
 
 const NODE_BAR_WIDTH: usize = 30;
 const POD_BAR_WIDTH: usize = 10;
 const MAX_NAME_WIDTH: usize = 32;
 
-/// The node and its active pods at one moment.
-pub struct Sample {
-    pub at: Instant,
-    pub node: v1::Node,
-    pub pods: Vec<PodView>,
-}
-
-/// A pod's usage between two samples.
-#[derive(Default)]
-struct Load {
-    used: PerResource<Option<u64>>,
-    throttled_percent: Option<u64>,
-    pressure: PerResource<Option<f32>>,
-}
-
-fn load(before: Option<&PodView>, pod: &PodView, elapsed: Duration) -> Load {
-    let usages = |pod: &PodView| -> Vec<v1::Usage> {
-        pod.containers().filter_map(|(_, status)| status.usage).collect()
-    };
-    let previous = before.map(usages).filter(|all| !all.is_empty());
-    let now = usages(pod);
-    let total = |all: &[v1::Usage], counter: fn(&v1::Usage) -> u64| {
-        all.iter().map(counter).fold(0, u64::saturating_add)
-    };
-    // If a counter has decreased, the cgroup is new and the increase is unknown.
-    let increase = |counter| total(&now, counter).checked_sub(total(previous.as_ref()?, counter));
-    let highest = |counter: fn(&v1::Usage) -> Option<f32>| now.iter().filter_map(counter).reduce(f32::max);
-    let millis = u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX);
-    Load {
-        used: PerResource {
-            cpu: increase(|usage| usage.cpu_micros).and_then(|micros| micros.checked_div(millis)),
-            memory: (!now.is_empty()).then(|| total(&now, |usage| usage.memory_bytes)),
-        },
-        throttled_percent: increase(|usage| usage.cpu_throttled_periods)
-            .max(increase(|usage| usage.pod_cpu_throttled_periods))
-            .zip(increase(|usage| usage.cpu_periods))
-            .map(|(throttled, periods)| {
-                throttled.saturating_mul(100).checked_div(periods).unwrap_or(0).min(100)
-            }),
-        pressure: PerResource {
-            cpu: highest(|usage| usage.cpu_pressure),
-            memory: highest(|usage| usage.memory_pressure),
-        },
-    }
-}
-
 pub fn draw(earlier: &Sample, later: &Sample, style: Style) -> Vec<String> {
     let node = &later.node;
     let [capacity, allocatable, charged] =
         [node.capacity, node.allocatable, node.charged].map(proto::amounts);
-    let heading = format!(
-        "{}: {} pods, {} deferred",
-        escape_control(&node.name),
-        node.active_pods,
-        node.deferred.len()
-    );
+    let heading =
+        format!(
+            "{}: {} pods, {} deferred",
+            escape_control(&node.name),
+            node.active_pods,
+            node.deferred.len()
+        ) + &if node.waiting_pods > 0 { format!(", {} waiting", node.waiting_pods) } else { String::new() };
     let mut lines = vec![style.paint(Tone::Heading, heading)];
     for resource in Resource::ALL {
         let [held, all] = [charged, allocatable].map(|amounts| rounded(resource, amounts[resource]));
@@ -79,12 +31,7 @@ pub fn draw(earlier: &Sample, later: &Sample, style: Style) -> Vec<String> {
         lines.push(format!("{:<7}{bar} {held} of {all} allocated", resource.name()));
     }
 
-    let name_of = |pod: &PodView| {
-        let prefix = Some(&pod.metadata.namespace).filter(|name| *name != crate::model::DEFAULT_NAMESPACE);
-        escape_control(
-            &prefix.map_or(pod.metadata.name.clone(), |prefix| format!("{prefix}/{}", pod.metadata.name)),
-        )
-    };
+    let name_of = |pod: &PodView| escape_control(&name_with_namespace(pod));
     let width = later.pods.iter().map(|pod| name_of(pod).len()).max().unwrap_or(0).clamp(3, MAX_NAME_WIDTH);
     let [cpu, memory] =
         ["CPU", "MEMORY"].map(|name| format!("{name:<12}{:>8}{:>8}{:>8}", "USED", "REQUEST", "LIMIT"));
@@ -102,10 +49,7 @@ pub fn draw(earlier: &Sample, later: &Sample, style: Style) -> Vec<String> {
         ),
     ]);
 
-    let known: HashMap<&str, &PodView> = earlier.pods.iter().map(|pod| (&*pod.metadata.uid, pod)).collect();
-    let mut rows: Vec<_> = (later.pods.iter())
-        .map(|pod| (pod, load(known.get(&*pod.metadata.uid).copied(), pod, later.at - earlier.at)))
-        .collect();
+    let mut rows: Vec<_> = later.pods.iter().map(|pod| (pod, earlier.load_since(later, pod, None))).collect();
     rows.sort_by_key(|(pod, load)| (resize_state(pod) == "-", std::cmp::Reverse(load.used.cpu)));
     for (pod, load) in rows {
         let totals = effective_totals(pod).unwrap_or_default();
@@ -133,6 +77,10 @@ pub fn draw(earlier: &Sample, later: &Sample, style: Style) -> Vec<String> {
             "{:<width$.width$}  {cpu}  {throttled:>9}  {memory}{growth}  {pressure:>9}  {resize}",
             name_of(pod)
         ));
+    }
+    if !later.waiting.is_empty() {
+        lines.push(String::new());
+        lines.extend(waiting_table(&later.waiting).lines().map(str::to_owned));
     }
     lines
 }

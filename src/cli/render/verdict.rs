@@ -4,7 +4,7 @@ use super::columns::{row, table};
 use crate::cli::pod_view::PodView;
 use crate::cli::{Exit, Failure};
 use crate::formats::proto;
-use crate::model::{Resource, duration_text};
+use crate::model::{Bound, Difference, Level, Resource, approximate_bytes, duration_text};
 use crate::v1::{self, Outcome};
 
 pub fn exit_of(verdict: &v1::Verdict) -> Exit {
@@ -86,6 +86,24 @@ pub fn resize(reply: v1::ResizePodResponse, done: &str, dry_run: bool) -> String
     lines.extend(reply.restarted.iter().map(|container| format!("Container {container} was restarted.")));
     lines.extend(reply.plan.iter().flat_map(describe_plan));
     lines.join("\n  ")
+}
+
+/// Says what the first container of a pod that has ended has used.
+pub fn describe_final_usage(pod: &PodView) -> String {
+    let Some(usage) = pod.status.container_statuses.first().and_then(|status| status.final_usage) else {
+        return "has no record of its usage".to_owned();
+    };
+    let memory = match usage.peak_memory_bytes {
+        Some(bytes) => format!("{} of memory at its peak, cache included", approximate_bytes(bytes)),
+        None => "a peak of memory that this kernel does not record".to_owned(),
+    };
+    let throttled = match usage.cpu_throttled_periods.saturating_mul(100).checked_div(usage.cpu_periods) {
+        Some(percent) if percent > 0 => {
+            format!("; its CPU limit held it back in {}% of the periods", percent.min(100))
+        }
+        _ => String::new(),
+    };
+    format!("used {memory}, and {:.1}s of CPU{throttled}", usage.cpu_micros as f64 / 1e6)
 }
 
 /// Says when a timed resize ends.
@@ -204,33 +222,21 @@ fn millicores_hint(verdict: &v1::Verdict) -> String {
     mistaken.map(|shortfall| format!(" Did you mean {}m?", shortfall.requested / 1000)).unwrap_or_default()
 }
 
-/// Returns a text such as `cpu 500m -> 2, memory limit 1Gi -> none`. A request and a limit with the same old
-/// and new values are shown once.
 fn describe_changes(pod: &PodView, changes: &[v1::ValueChange]) -> String {
-    let several = pod.containers().count() > 1;
-    let same_except_bound =
-        |a: &v1::ValueChange, b: &v1::ValueChange| v1::ValueChange { bound: a.bound, ..b.clone() } == *a;
-    let each = changes.chunk_by(same_except_bound).filter_map(|group| {
-        let change = group.first()?;
-        let resource = proto::resource(change.resource())?;
-        let owner = match &*change.container {
-            "" => "pod-level ".to_owned(),
-            name if several => format!("{name} "),
-            _ => String::new(),
-        };
-        let bound = match change.bound() {
-            _ if group.len() > 1 => "",
-            v1::Bound::Request => " request",
-            _ => " limit",
-        };
-        let note = if change.to == Some(0) && bound != " request" { " (no limit)" } else { "" };
-        Some(format!(
-            "{owner}{resource}{bound} {} -> {}{note}",
-            amount(resource, change.from, "none"),
-            amount(resource, change.to, "none")
-        ))
-    });
-    each.collect::<Vec<_>>().join(", ")
+    let names: Vec<&str> = pod.containers().map(|(container, _)| &*container.name).collect();
+    let difference = |change: &v1::ValueChange| {
+        Some(Difference {
+            level: names
+                .iter()
+                .position(|name| *name == change.container)
+                .map_or(Level::Pod, Level::Container),
+            resource: proto::resource(change.resource())?,
+            bound: if change.bound() == v1::Bound::Request { Bound::Request } else { Bound::Limit },
+            from: change.from,
+            to: change.to,
+        })
+    };
+    Difference::describe_all(&changes.iter().filter_map(difference).collect::<Vec<_>>(), &names)
 }
 
 pub fn amount(resource: Resource, amount: Option<u64>, absent: &str) -> String {

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::Service;
-use super::pods::expected;
+use super::auth::Caller;
 use crate::formats::proto;
 use crate::host::cgroup::container_path;
+use crate::host::runtime;
 use crate::model::{Invalid, Level, Pod, PodKey, Role};
 use crate::node::{Node, Refusal};
 use crate::v1;
@@ -20,10 +21,12 @@ pub struct FoundContainer {
 /// Checks a reference, and returns the query that finds its container in the node's state.
 pub fn container_lookup(
     reference: Option<v1::ContainerReference>,
-) -> Result<impl FnOnce(&Node) -> Result<FoundContainer, Refusal>, Invalid> {
+    caller: &Caller,
+) -> Result<impl FnOnce(&Node) -> Result<FoundContainer, Refusal> + use<>, Invalid> {
     let reference = reference.unwrap_or_default();
     let key = PodKey::new(&reference.namespace, &reference.pod)?;
-    let expected = expected(Some(v1::Preconditions { uid: reference.pod_uid, generation: None }))?;
+    let expected =
+        caller.preconditions(Some(v1::Preconditions { uid: reference.pod_uid, generation: None }))?;
     Ok(move |node: &Node| {
         let pod = node.expected(&key, expected)?;
         if let Some(adoption) = &pod.status.adoption {
@@ -49,15 +52,13 @@ impl Service {
     pub async fn join(
         &self,
         request: v1::JoinContainerRequest,
-        caller_pid: Option<i32>,
+        caller: &Caller,
     ) -> Result<v1::JoinContainerResponse, Status> {
-        let pid = request.pid.or(caller_pid).ok_or_else(|| {
-            Invalid(
-                "resizelet cannot see your process, which is on another machine or in another pid namespace"
-                    .to_owned(),
-            )
-        })?;
-        let find = container_lookup(request.container)?;
+        if request.pid.is_some() {
+            caller.require_unconfined("moving another process into a pod")?;
+        }
+        let pid = request.pid.map_or_else(|| caller.visible_pid(), Ok)?;
+        let find = container_lookup(request.container, caller)?;
         let with_score =
             |node: &Node| find(node).map(|found| (node.oom_score_adj(&found.pod, found.index), found));
         let (score, FoundContainer { pod, index }) = self.daemon.read(with_score).await??;
@@ -70,8 +71,18 @@ impl Service {
                 pod.intent.desired.containers[index],
             )),
             cgroup_path: container_path(self.host.root(), &pod, index).display().to_string(),
+            enter_command: self.host.processes().enter_command(&pod, index).unwrap_or_default(),
         };
-        let joined = self.on_host(move |host| host.processes().join(&pod, index, pid, score)).await?;
+        let user = caller.confined_user();
+        let joined = self
+            .on_host(move |host| match user {
+                // The socket's pid is that of the process which connected, and may be another's by now.
+                Some(uid) if !runtime::is_run_by(pid, uid) => {
+                    Err(format!("it is not a process of user {uid}"))
+                }
+                _ => host.processes().join(&pod, index, pid, score),
+            })
+            .await?;
         joined.map_err(|why| Invalid(format!("process {pid} cannot join: {why}")))?;
         Ok(response)
     }
@@ -79,15 +90,15 @@ impl Service {
     pub async fn signal(
         &self,
         request: v1::SignalContainerRequest,
+        caller: &Caller,
     ) -> Result<v1::SignalContainerResponse, Status> {
-        let FoundContainer { pod, index } = self.daemon.read(container_lookup(request.container)?).await??;
-        let process = pod.status.containers[index]
-            .process()
-            .cloned()
-            .ok_or_else(|| failed_precondition(&pod, index, "it has no process of resizelet's"))?;
-        self.on_host(move |host| host.processes().signal(&process, request.signal, request.process_group))
-            .await?
-            .map_err(|why| failed_precondition(&pod, index, &why))?;
+        let FoundContainer { pod, index } =
+            self.daemon.read(container_lookup(request.container, caller)?).await??;
+        self.on_host(move |host| {
+            let sent = host.processes().signal(&pod, index, request.signal, request.process_group);
+            sent.map_err(|why| failed_precondition(&pod, index, &why))
+        })
+        .await??;
         Ok(v1::SignalContainerResponse {})
     }
 }

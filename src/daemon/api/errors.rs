@@ -11,12 +11,15 @@ impl From<Error> for Status {
     fn from(error: Error) -> Self {
         let code = match &error {
             Error::Refused(Refusal::Invalid(_)) | Error::NotStarted(..) => Code::InvalidArgument,
+            Error::Refused(Refusal::Forbidden(_)) => Code::PermissionDenied,
             Error::Refused(Refusal::NotFound(_) | Refusal::NoSuch(..)) => Code::NotFound,
             Error::Refused(Refusal::AlreadyExists(_)) => Code::AlreadyExists,
             Error::Refused(
                 Refusal::Ended(_) | Refusal::Preempted(_) | Refusal::Parked(_) | Refusal::ParkedByPerson(_),
             ) => Code::FailedPrecondition,
-            Error::Refused(Refusal::Stale { .. }) | Error::Interrupted(_) => Code::Aborted,
+            Error::Refused(Refusal::Stale { .. } | Refusal::Withdrawn(_)) | Error::Interrupted(_) => {
+                Code::Aborted
+            }
             Error::Refused(Refusal::NoRoom(_) | Refusal::TooManyPods(_)) => Code::ResourceExhausted,
             Error::AwaitsKeeper(..) | Error::AwaitsStore(_) => Code::DeadlineExceeded,
             Error::NotStored(_) => Code::Internal,

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tonic::{Request, Response, Status};
 
-use super::Service;
 use super::audit::{audit_request, path};
+use super::auth::Caller;
+use super::{Service, present};
 use crate::model::{Pod, Scope};
 use crate::v1::{self, host_service_server::HostService};
 
@@ -52,6 +53,34 @@ impl HostService for Service {
         })?;
         let pods = self.release_rule(request.into_inner()).await?;
         Ok(Response::new(v1::ReleaseAdoptionRuleResponse { pods }))
+    }
+
+    async fn list_waiting_pods(
+        &self,
+        request: Request<v1::ListWaitingPodsRequest>,
+    ) -> Reply<v1::ListWaitingPodsResponse> {
+        let caller = Caller::of(&request)?;
+        let scope = Scope::new(&request.get_ref().namespace, &request.get_ref().name)?;
+        let waiting = self.daemon.read(move |node| {
+            let chosen = node.waiting().filter(|(pod, _)| scope.contains(&pod.key));
+            chosen.map(|(pod, blocker)| (Arc::clone(pod), blocker)).collect::<Vec<_>>()
+        });
+        let pods = waiting
+            .await?
+            .into_iter()
+            .map(|(pod, blocker)| caller.redact(present::waiting_pod(&pod, blocker)));
+        Ok(Response::new(v1::ListWaitingPodsResponse { pods: pods.collect() }))
+    }
+
+    async fn edit_pod_metadata(
+        &self,
+        request: Request<v1::EditPodMetadataRequest>,
+    ) -> Reply<v1::EditPodMetadataResponse> {
+        let caller = audit_request(&request, |body| {
+            (!body.dry_run)
+                .then(|| format!("edit the labels or annotations of {}", path(&body.namespace, &body.name)))
+        })?;
+        self.edit_metadata(request.into_inner(), &caller).await.map(Response::new)
     }
 
     async fn export_pods(&self, request: Request<v1::ExportPodsRequest>) -> Reply<v1::ExportPodsResponse> {

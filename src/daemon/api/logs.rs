@@ -9,9 +9,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::Service;
+use super::auth::Caller;
 use super::containers::{FoundContainer, container_lookup, failed_precondition};
 use super::present;
 use crate::daemon::event_loop::{Error, Handle, Watched};
+use crate::formats::proto;
 use crate::host::runtime::{LogPosition, LogReader, Stream};
 use crate::model::{ContainerState, Exit, Pod};
 use crate::v1;
@@ -35,8 +37,8 @@ struct Follower {
 }
 
 impl Service {
-    pub async fn logs(&self, request: v1::StreamLogsRequest) -> Result<LogStream, Status> {
-        let (found, changes) = self.daemon.watch(container_lookup(request.container)?).await?;
+    pub async fn logs(&self, request: v1::StreamLogsRequest, caller: &Caller) -> Result<LogStream, Status> {
+        let (found, changes) = self.daemon.watch(container_lookup(request.container, caller)?).await?;
         let FoundContainer { pod, index } = found?;
         let status = &pod.status.containers[index];
         let position = match request.after {
@@ -54,7 +56,8 @@ impl Service {
                 if request.previous { "it has no previous run" } else { "it is waiting to start" },
             ));
         }
-        let reader = LogReader::new(self.host.processes().log_dir(&pod, index), position, request.release);
+        let reader = LogReader::new(self.host.processes().log_dir(&pod, index), position, request.release)
+            .with_times(proto::time(request.since_time), request.timestamps);
         let follower = Follower {
             daemon: self.daemon.clone(),
             changes,

@@ -9,6 +9,7 @@ mod errors;
 mod host_service;
 mod limits;
 mod logs;
+mod metadata;
 mod parking;
 mod pods;
 mod present;

@@ -4,7 +4,7 @@ use tonic::Status;
 
 use super::Service;
 use super::auth::Caller;
-use super::pods::{options, wait};
+use super::pods::wait;
 use crate::host::memory;
 use crate::model::{PodKey, Uid};
 use crate::node::{Preconditions, RequestOptions};
@@ -21,7 +21,7 @@ impl Service {
     ) -> Result<v1::ParkPodResponse, Status> {
         let key = PodKey::new(&request.namespace, &request.name)?;
         let RequestOptions { expected, author } =
-            options(caller, request.preconditions, request.attribution)?;
+            caller.options(request.preconditions, request.attribution)?;
         let pod = self.daemon.read(move |node| node.expected(&key, expected)).await??;
         // The usage that is read must be that of the pod that is parked.
         let key = pod.key.clone();
@@ -55,7 +55,7 @@ impl Service {
         caller: &Caller,
     ) -> Result<v1::WakePodResponse, Status> {
         let key = PodKey::new(&request.namespace, &request.name)?;
-        let options = options(caller, request.preconditions, request.attribution)?;
+        let options = caller.options(request.preconditions, request.attribution)?;
         let answer = self.daemon.wake(key, options, wait(request.wait)?).await?;
         let v1::ResizePodResponse { verdict, pod, effect, changes, notes, .. } =
             self.resize_response(answer, caller).await?;

@@ -14,19 +14,19 @@ use crate::host::effective::read_chains;
 use crate::host::memory;
 use crate::host::workload::{self, NewPodError};
 use crate::model::{
-    ADOPT_ANNOTATION, Adoption, Bound, Change, Credentials, Difference, Invalid, Level, Obstacle, Outcome,
-    Pod, PodDefinition, PodKey, Recommendation, Resource, SizingChange, Uid, ceiling_text,
-    check_trial_window, parse_ceiling, reject,
+    ADOPT_ANNOTATION, Adoption, Bound, Change, Difference, Invalid, Level, Obstacle, Outcome, Pod,
+    PodDefinition, PodKey, Recommendation, Resource, SizingChange, Uid, ceiling_text, check_trial_window,
+    parse_ceiling, reject,
 };
-use crate::node::{CreateOptions, Effect, Preconditions, Refusal, RequestOptions, ResizeOptions};
+use crate::node::{CreateOptions, Effect, Refusal, RequestOptions, ResizeOptions};
 use crate::v1;
 
 struct Checked {
     definition: PodDefinition,
     options: CreateOptions,
-    /// A warning that the awaited workload does not exist, or that its owner does not answer. A workload that is only
+    /// Such as that the awaited workload does not exist, or that its owner does not answer. A workload that is only
     /// stopped gets none.
-    absence: Option<String>,
+    warning: Option<String>,
 }
 
 impl Service {
@@ -36,7 +36,7 @@ impl Service {
         caller: &Caller,
     ) -> Result<v1::CreatePodResponse, Status> {
         let Checked { definition, options: mut create_options, .. } =
-            self.checked_definition(request.pod, caller.credentials(), false).await?;
+            self.checked_definition(request.pod, caller, false).await?;
         create_options.request_id = Some(request.request_id).filter(|id| !id.is_empty());
         let answer = self.daemon.create(definition, create_options, wait(request.wait)?).await;
         let v1::ApplyPodResponse { verdict, pod, warnings, .. } = self.admission(answer, caller).await?;
@@ -48,14 +48,14 @@ impl Service {
         request: v1::ApplyPodRequest,
         caller: &Caller,
     ) -> Result<v1::ApplyPodResponse, Status> {
-        let Checked { definition, options: create_options, absence } =
-            self.checked_definition(request.pod, caller.credentials(), request.wait_for_workload).await?;
-        let options = options(caller, request.preconditions, request.attribution)?;
+        let Checked { definition, options: create_options, warning } =
+            self.checked_definition(request.pod, caller, request.wait_for_workload).await?;
+        let options = caller.options(request.preconditions, request.attribution)?;
         let answer = self.daemon.apply(definition, create_options, options, mode(request.dry_run)).await;
         let declared =
             answer.as_ref().ok().filter(|_| request.dry_run).map(|answer| answer.pod.declared().into_wire());
         let mut response = self.admission(answer, caller).await?;
-        response.warnings.extend(absence);
+        response.warnings.extend(warning);
         Ok(v1::ApplyPodResponse { declared, ..response })
     }
 
@@ -67,11 +67,14 @@ impl Service {
         if request.restart {
             caller.require_admin("restart")?;
         }
+        if !request.take_from.is_empty() {
+            caller.require_unconfined("taking room from another pod")?;
+        }
         let key = PodKey::new(&request.namespace, &request.name)?;
         let change = SizingChange::from_wire(&request);
         let lender = Some(&request.take_from).filter(|name| !name.is_empty());
         let options = ResizeOptions {
-            request: options(caller, request.preconditions, request.attribution)?,
+            request: caller.options(request.preconditions, request.attribution)?,
             lasts: lifetime(request.duration)?,
             lender: lender.map(|name| PodKey::new(&key.namespace, name)).transpose()?,
             restart: request.restart,
@@ -89,7 +92,7 @@ impl Service {
     ) -> Result<v1::CancelResizeResponse, Status> {
         let key = PodKey::new(&request.namespace, &request.name)?;
         let answer =
-            self.daemon.cancel(key, options(caller, request.preconditions, request.attribution)?).await?;
+            self.daemon.cancel(key, caller.options(request.preconditions, request.attribution)?).await?;
         let v1::ResizePodResponse { verdict, pod, effect, changes, .. } =
             self.resize_response(answer, caller).await?;
         Ok(v1::CancelResizeResponse { verdict, pod, effect, changes })
@@ -98,7 +101,7 @@ impl Service {
     pub async fn recommend(&self, request: v1::RecommendPodRequest, caller: &Caller) -> Result<(), Status> {
         let key = PodKey::new(&request.namespace, &request.name)?;
         let RequestOptions { expected, author } =
-            options(caller, request.preconditions, request.attribution)?;
+            caller.options(request.preconditions, request.attribution)?;
         let (containers, warning) = (proto::recommended(request.containers), request.warning);
         let stored = self.daemon.store(Mode::ForReal, move |node, now| {
             node.recommend(&key, expected, Recommendation { author, at: now.wall, containers, warning }, now)
@@ -139,27 +142,42 @@ impl Service {
     async fn checked_definition(
         &self,
         pod: Option<v1::Pod>,
-        creator: Credentials,
+        caller: &Caller,
         may_await: bool,
     ) -> Result<Checked, Status> {
         let mut definition = workload::validated(PodDefinition::from_wire(pod.unwrap_or_default())?)?;
-        let key = definition.key.clone();
+        caller.confine(&mut definition)?;
+        if let Some(pipe) = &mut definition.spec.stdin {
+            pipe.pid = caller.visible_pid()?;
+        }
+        let (key, creator) = (definition.key.clone(), caller.credentials());
         let mut options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
-        if let Some(existing) = self.daemon.read(move |node| node.find(&key).ok().cloned()).await? {
+        let (existing, by_config) =
+            self.daemon.read(move |node| (node.find(&key).ok().cloned(), node.policy().runs_images)).await?;
+        let ran_images = existing.as_ref().is_some_and(|pod| pod.spec.images.is_some());
+        if (by_config || ran_images) && definition.spec.images.is_none() && definition.could_run_images() {
+            definition.spec.images = Some(Box::default());
+            definition = definition.validated()?;
+        }
+        if let Some(existing) = existing {
             keep_spelling_of_owner(&mut definition, &existing);
-            return Ok(Checked { definition, options, absence: None });
+            let is_deadline_new =
+                definition.spec.active_deadline_seconds > existing.spec.active_deadline_seconds;
+            let warning = is_deadline_new
+                .then(|| "it was created without activeDeadlineSeconds, and gets none now".to_owned());
+            return Ok(Checked { definition, options, warning });
         }
         self.on_host(move |host| {
-            let mut absence = None;
+            let mut warning = None;
             options.adoption = match host.check_new_pod(&definition, creator) {
                 Err(error) if may_await && error.is_absence() => {
-                    absence =
+                    warning =
                         Some(error.to_string()).filter(|_| !matches!(error, NewPodError::NotRunning(_)));
                     workload::owner_of(&definition)?.map(Adoption::awaiting)
                 }
                 found => found?,
             };
-            Ok(Checked { definition, options, absence })
+            Ok(Checked { definition, options, warning })
         })
         .await?
     }
@@ -271,21 +289,6 @@ pub fn mode(dry_run: bool) -> Mode {
     if dry_run { Mode::DryRun } else { Mode::ForReal }
 }
 
-pub fn expected(preconditions: Option<v1::Preconditions>) -> Result<Preconditions, Invalid> {
-    let v1::Preconditions { uid, generation } = preconditions.unwrap_or_default();
-    let uid =
-        uid.map(|uid| uid.parse().map_err(|_| Invalid(format!("{uid:?} is not a pod's uid")))).transpose()?;
-    Ok(Preconditions { uid, generation })
-}
-
-pub fn options(
-    caller: &Caller,
-    preconditions: Option<v1::Preconditions>,
-    attribution: Option<v1::Attribution>,
-) -> Result<RequestOptions, Invalid> {
-    Ok(RequestOptions { expected: expected(preconditions)?, author: Arc::new(caller.author(attribution)?) })
-}
-
 fn ceiling_change(given: Option<v1::Change>) -> Result<Change, Invalid> {
     let change = Change::from_wire(given);
     parse_ceiling(&ceiling_text(change.applied_to(None))).map_err(|why| why.within("the memory ceiling"))?;
@@ -318,7 +321,7 @@ fn duration(given: Option<prost_types::Duration>, what: &str) -> Result<Option<D
 mod tests {
     use super::*;
     use crate::model::fixtures::definition;
-    use crate::model::{Creation, QosClass};
+    use crate::model::{Creation, Credentials, QosClass};
 
     fn adopting(reference: &str) -> PodDefinition {
         let mut pod = definition("db", &["1 1Gi"]);

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use crate::formats::proto::{pod_level, recommended_to_wire, time_to_wire};
 use crate::host::workload::cgroup_path;
 use crate::model::{
-    Bound, ContainerState, Difference, Event, Exit, Hold, Level, NoVictimsCause, Obstacle, Outcome, Pending,
-    Phase, Pod, PodKey, QosClass, Resource, Role, TrialFailure, Uid, Usage, Wait,
+    Blocker, Bound, ContainerState, Difference, Event, Exit, Hold, Level, NoVictimsCause, Obstacle, Outcome,
+    Pending, Phase, Pod, PodKey, Pull, QosClass, Resource, Role, TrialFailure, Uid, Usage, Wait,
 };
 use crate::node::{Effect, Preview};
 use crate::v1::{self, container_state::State};
@@ -24,12 +24,57 @@ pub fn pod(pod: &Pod, root: &Path) -> v1::Pod {
         generation: pod.intent.generation,
         create_time: Some(time_to_wire(pod.creation.at)),
         delete_time: pod.intent.deletion.as_ref().map(|deletion| time_to_wire(deletion.at)),
+        request_id: pod.creation.request_id.clone().unwrap_or_default(),
     };
     v1::Pod {
         metadata: Some(metadata),
         spec: Some(pod.spec.to_wire(&pod.intent.desired)),
         status: Some(status(pod, root)),
     }
+}
+
+/// A pod of the queue has no cgroups and holds no room, so its status has only what it waits for.
+pub fn waiting_pod(waiting: &Pod, blocker: Blocker) -> v1::Pod {
+    let mut shown = pod(waiting, Path::new(""));
+    let admitted = shown.status.take().unwrap_or_default();
+    let (reason, message) = (blocker.name().to_owned(), blocker.into_failure().to_string());
+    let not_begun = |all: Vec<v1::ContainerStatus>| {
+        let state =
+            State::Waiting(v1::ContainerWaiting { reason: "Pending".to_owned(), message: String::new() });
+        let state = Some(v1::ContainerState { state: Some(state) });
+        all.into_iter()
+            .map(|own| v1::ContainerStatus { name: own.name, state: state.clone(), ..Default::default() })
+            .collect()
+    };
+    let unscheduled = v1::Condition {
+        r#type: "PodScheduled".to_owned(),
+        reason: "Unschedulable".to_owned(),
+        message: message.clone(),
+        last_transition_time: Some(time_to_wire(waiting.creation.at)),
+        ..Default::default()
+    };
+    let status = v1::PodStatus {
+        phase: v1::Phase::Pending.into(),
+        qos_class: admitted.qos_class,
+        conditions: vec![unscheduled],
+        init_container_statuses: not_begun(admitted.init_container_statuses),
+        container_statuses: not_begun(admitted.container_statuses),
+        waiting: Some(v1::Waiting { reason, message }),
+        owner_uid: admitted.owner_uid,
+        ..Default::default()
+    };
+    v1::Pod { status: Some(status), ..shown }
+}
+
+/// Why a pod has ended before its containers were done, as a reason and a message.
+fn cause_of_end(pod: &Pod) -> Option<(String, String)> {
+    pod.status.finished_at?;
+    let evicted =
+        pod.admission.eviction.as_ref().map(|eviction| ("Preempted".to_owned(), eviction.to_string()));
+    evicted.or(pod
+        .status
+        .deadline_exceeded_at
+        .map(|_| ("DeadlineExceeded".to_owned(), pod.spec.deadline_message())))
 }
 
 fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
@@ -48,7 +93,7 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
         QosClass::Burstable => v1::QosClass::Burstable,
         QosClass::BestEffort => v1::QosClass::BestEffort,
     };
-    let eviction = pod.admission.eviction.as_ref().filter(|_| pod.status.finished_at.is_some());
+    let (reason, message) = cause_of_end(pod).unwrap_or_default();
     v1::PodStatus {
         phase: phase.into(),
         qos_class: qos_class.into(),
@@ -69,8 +114,10 @@ fn status(pod: &Pod, root: &Path) -> v1::PodStatus {
         actual: pod_level(pod.actual().pod),
         start_time: pod.status.started_at.map(time_to_wire),
         resize: Some(verdict(&pod.outcome())),
-        reason: eviction.map(|_| "Preempted".to_owned()).unwrap_or_default(),
-        message: eviction.map(ToString::to_string).unwrap_or_default(),
+        reason,
+        message,
+        waiting: None,
+        owner_uid: pod.confined_user(),
         preemption: pod.admission.pending.as_ref().and_then(preemption),
         trial: pod.trial().map(|trial| v1::Trial {
             container: trial.container.clone().unwrap_or_default(),
@@ -229,14 +276,20 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
     let (spec, status) = (&pod.spec.containers[index], &pod.status.containers[index]);
     let state = match &status.state {
         ContainerState::Waiting => {
+            let (pull_reason, message) = match status.pull.as_deref() {
+                Some(Pull::Downloading(progress)) => (Some("Pulling"), progress.clone()),
+                Some(Pull::Failed(failure)) => (Some(failure.kind.name()), failure.message.clone()),
+                None => (None, String::new()),
+            };
             let reason = match pod.awaited_init() {
+                _ if let Some(reason) = pull_reason => reason,
                 _ if pod.is_awaited() => "Awaited",
                 _ if pod.capabilities().started_by_owner => "Stopped",
                 _ if status.crashes > 1 => "CrashLoopBackOff",
                 Some(awaited) if awaited < index => "PodInitializing",
                 _ => "ContainerCreating",
             };
-            State::Waiting(v1::ContainerWaiting { reason: reason.to_owned() })
+            State::Waiting(v1::ContainerWaiting { reason: reason.to_owned(), message })
         }
         ContainerState::Running { since, process, .. } => State::Running(v1::ContainerRunning {
             start_time: Some(time_to_wire(*since)),
@@ -270,6 +323,7 @@ fn container_status(pod: &Pod, index: usize, root: &Path) -> v1::ContainerStatus
             ..v1::Usage::default()
         }),
         effective: None,
+        image_id: status.image_id.clone().unwrap_or_default(),
         boost_end_time: pod.boosted_until(index).map(time_to_wire),
     }
 }
@@ -396,6 +450,7 @@ pub fn event(event: &Event) -> v1::Event {
         pod: Some(reference(&event.pod, event.uid)),
         reason: event.reason.name().to_owned(),
         message: event.message.clone(),
+        summary: event.summary.clone().unwrap_or_default(),
         warning: event.reason.is_warning(),
         author: event.author.as_deref().map(Into::into),
     }

@@ -62,7 +62,7 @@ impl Service {
         let mut responses = Vec::new();
         // They are all being released by now, so each of these only waits.
         for pod in pods.await? {
-            let expected = Preconditions { uid: Some(pod.uid), generation: None };
+            let expected = Preconditions::of_uid(pod.uid);
             let outcome = match self.daemon.release(pod.key.clone(), pod.is_restoring(), expected).await {
                 Ok(answer) => answer.outcome,
                 Err(Error::Refused(Refusal::NotFound(_) | Refusal::Stale { .. })) => Outcome::Applied,

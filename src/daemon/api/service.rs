@@ -10,12 +10,13 @@ use tonic::{Request, Response, Status};
 use super::audit::{audit_request, log, path, path_of, path_of_container};
 use super::auth::Caller;
 use super::connections::Peer;
-use super::pods::{expected, mode};
+use super::pods::mode;
 use super::{Service, present, watch};
 use crate::daemon::event_loop::{Error, Mode};
 use crate::host::Host;
 use crate::model::{
-    LimitRange, Namespace, NodeSettings, PodKey, PriorityClass, Quota, Scope, namespace_or_default,
+    LimitRange, MAX_CONFINED_GRACE_SECONDS, Namespace, NodeSettings, PodKey, PriorityClass, Quota, Scope,
+    namespace_or_default,
 };
 use crate::node::{Preconditions, Refusal};
 use crate::v1::{self, resizelet_service_server::ResizeletService};
@@ -82,19 +83,30 @@ impl ResizeletService for Service {
     }
 
     async fn delete_pod(&self, request: Request<v1::DeletePodRequest>) -> Reply<v1::DeletePodResponse> {
-        audit_request(&request, |body| Some(format!("delete {}", path(&body.namespace, &body.name))))?;
+        let caller =
+            audit_request(&request, |body| Some(format!("delete {}", path(&body.namespace, &body.name))))?;
         let request = request.into_inner();
         let key = PodKey::new(&request.namespace, &request.name)?;
-        let answer =
-            self.daemon.delete(key, request.grace_period_seconds, expected(request.preconditions)?).await?;
-        Ok(Response::new(v1::DeletePodResponse { pod: Some(self.present(&answer.pod)) }))
+        let expected = caller.preconditions(request.preconditions)?;
+        // A member of runGroup cannot give a pod more time than its spec may have.
+        let grace = request.grace_period_seconds.map(|seconds| match expected.user {
+            Some(_) => seconds.min(MAX_CONFINED_GRACE_SECONDS),
+            None => seconds,
+        });
+        let pod = match self.daemon.withdraw(key.clone(), expected).await? {
+            Some(waiting) => v1::Pod { status: None, ..self.present(&waiting) },
+            None => self.present(&self.daemon.delete(key, grace, expected).await?.pod),
+        };
+        Ok(Response::new(v1::DeletePodResponse { pod: Some(pod) }))
     }
 
     async fn release_pod(&self, request: Request<v1::ReleasePodRequest>) -> Reply<v1::ReleasePodResponse> {
-        audit_request(&request, |body| Some(format!("release {}", path(&body.namespace, &body.name))))?;
+        let caller =
+            audit_request(&request, |body| Some(format!("release {}", path(&body.namespace, &body.name))))?;
         let request = request.into_inner();
         let key = PodKey::new(&request.namespace, &request.name)?;
-        let answer = self.daemon.release(key, request.restore, expected(request.preconditions)?).await?;
+        let answer =
+            self.daemon.release(key, request.restore, caller.preconditions(request.preconditions)?).await?;
         let verdict = Some(present::verdict(&answer.outcome));
         let pod = Some(self.present(&answer.pod));
         Ok(Response::new(v1::ReleasePodResponse { verdict, pod }))
@@ -155,6 +167,8 @@ impl ResizeletService for Service {
         let node = self.daemon.read(|node| v1::Node {
             name,
             static_problems,
+            runs_images: node.policy().runs_images,
+            waiting_pods: node.waiting_count().try_into().unwrap_or(u32::MAX),
             capacity: Some(node.policy().capacity.into()),
             allocatable: Some(node.policy().allocatable.into()),
             charged: Some(node.charged().into()),
@@ -204,7 +218,8 @@ impl ResizeletService for Service {
 
     async fn stream_logs(&self, request: Request<v1::StreamLogsRequest>) -> Reply<Self::StreamLogsStream> {
         let permit = Peer::of(&request)?.acquire_watcher_permit()?;
-        Ok(Response::new(permit.hold_during(self.logs(request.into_inner()).await?)))
+        let caller = Caller::of(&request)?;
+        Ok(Response::new(permit.hold_during(self.logs(request.into_inner(), &caller).await?)))
     }
 
     async fn join_container(
@@ -214,19 +229,18 @@ impl ResizeletService for Service {
         let caller = audit_request(&request, |body| {
             let process = body.pid.map_or("itself".to_owned(), |pid| format!("process {pid}"));
             Some(format!("move {process} into {}", path_of_container(body.container.as_ref())))
-        })?
-        .pid();
-        self.join(request.into_inner(), caller).await.map(Response::new)
+        })?;
+        self.join(request.into_inner(), &caller).await.map(Response::new)
     }
 
     async fn signal_container(
         &self,
         request: Request<v1::SignalContainerRequest>,
     ) -> Reply<v1::SignalContainerResponse> {
-        audit_request(&request, |body| {
+        let caller = audit_request(&request, |body| {
             Some(format!("send signal {} to {}", body.signal, path_of_container(body.container.as_ref())))
         })?;
-        self.signal(request.into_inner()).await.map(Response::new)
+        self.signal(request.into_inner(), &caller).await.map(Response::new)
     }
 
     async fn apply_priority_class(
@@ -300,7 +314,7 @@ impl ResizeletService for Service {
             .store(Mode::ForReal, move |node, now| node.delete_namespace(&request.get_ref().name, now));
         // They are all ending by now, so each of these only waits.
         for (key, uid) in pods.await? {
-            match self.daemon.delete(key, None, Preconditions { uid: Some(uid), generation: None }).await {
+            match self.daemon.delete(key, None, Preconditions::of_uid(uid)).await {
                 Ok(_) | Err(Error::Refused(Refusal::NotFound(_) | Refusal::Stale { .. })) => {}
                 Err(error) => return Err(error.into()),
             }

@@ -3,17 +3,16 @@
 
 use tokio::sync::oneshot;
 
-use super::pending_creates::{Create, PendingCreate, PendingCreates};
+use super::pending_creates::{Create, PendingCreates};
 use super::waiters::{Goal, Waiters};
 use super::{Error, Io, Reply};
-use crate::model::AdmissionFailure;
-use crate::node::{Node, Refusal};
+use crate::node::{Node, Patience, Refusal};
 
 pub type Request<T> = Box<dyn FnOnce(&mut Node, &dyn Io) -> T + Send>;
 type CommitReply = oneshot::Sender<Result<(), Error>>;
 
 pub enum Change {
-    /// A new pod, which may wait for room.
+    /// A new pod, which may wait for room or for a quota.
     Create(Box<Create>),
     /// The caller waits until a pod has reached the goal that the request returns.
     Pod { request: Request<Result<Goal, Refusal>>, reply: Reply },
@@ -24,7 +23,7 @@ pub enum Change {
 /// A change that the node has applied or refused.
 pub enum Uncommitted {
     Create { goal: Result<Goal, Refusal>, reply: Reply },
-    WaitsForRoom(PendingCreate),
+    Waits(Box<Create>),
     Pod { goal: Result<Goal, Refusal>, reply: Reply },
     Store { reply: CommitReply },
 }
@@ -35,13 +34,22 @@ impl Change {
             Self::Create(mut create) => {
                 let now = io.now();
                 let deadline = *create.deadline.get_or_insert(now.steady + create.wait);
-                match node.create(create.definition.clone(), create.options.clone(), now) {
-                    Err(Refusal::NoRoom(AdmissionFailure::Deferred(_))) if now.steady < deadline => {
-                        Uncommitted::WaitsForRoom(PendingCreate::new(create, node))
-                    }
-                    result => {
-                        let goal = result.map(|uid| Goal::started(node, uid));
-                        Uncommitted::Create { goal, reply: create.reply }
+                let patience = match create.wait.is_zero() {
+                    true => Patience::None,
+                    false if now.steady < deadline => Patience::Waits,
+                    false => Patience::HasWaited,
+                };
+                match node
+                    .create_or_queue(create.definition.clone(), create.options.clone(), patience, now)
+                    .transpose()
+                {
+                    None => Uncommitted::Waits(create),
+                    Some(result) => {
+                        node.leave_queue(create.options.uid);
+                        Uncommitted::Create {
+                            goal: result.map(|uid| Goal::started(node, uid)),
+                            reply: create.reply,
+                        }
                     }
                 }
             }
@@ -62,13 +70,13 @@ impl Uncommitted {
             (Self::Create { goal: Ok(goal), reply } | Self::Pod { goal: Ok(goal), reply }, Ok(())) => {
                 waiters.add(goal, reply);
             }
-            (Self::WaitsForRoom(create), Ok(())) => pending.push(create),
+            // Nothing of a waiting pod is stored, so a failed commit does not concern it.
+            (Self::Waits(create), _) => pending.push(create),
             (Self::Create { goal: Err(refusal), reply }, Ok(()))
             | (Self::Pod { goal: Err(refusal), reply }, _) => drop(reply.send(Err(refusal.into()))),
             (Self::Create { reply, .. } | Self::Pod { reply, .. }, Err(error)) => {
                 drop(reply.send(Err(error)))
             }
-            (Self::WaitsForRoom(create), Err(error)) => create.fail(error),
         }
     }
 }

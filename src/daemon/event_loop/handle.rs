@@ -11,9 +11,11 @@ use super::subscribers::Subscribers;
 use super::waiters::Goal;
 use super::{Answer, Error, Io, Message, SchedulerFeed, Watched};
 use crate::host::runtime::Report;
-use crate::model::{Leftover, NodePolicy, Pod, PodDefinition, PodKey, SchedulerMessage, SizingChange, Uid};
+use crate::model::{
+    Leftover, MetadataEdit, NodePolicy, Pod, PodDefinition, PodKey, SchedulerMessage, SizingChange, Uid,
+};
 use crate::node::{
-    CreateOptions, Fact, Node, Now, PodFact, Preconditions, Refusal, RequestOptions, ResizeOptions,
+    CreateOptions, Effect, Fact, Node, Now, PodFact, Preconditions, Refusal, RequestOptions, ResizeOptions,
 };
 
 /// Further callers wait their turn, and those that give up meanwhile leave nothing behind.
@@ -57,6 +59,18 @@ pub struct Timing {
     pub trial: Option<Duration>,
 }
 
+/// A pod whose caller has hung up must stop keeping room from others at once.
+struct WithdrawOnDrop<'a> {
+    daemon: &'a Handle,
+    uid: Uid,
+}
+
+impl Drop for WithdrawOnDrop<'_> {
+    fn drop(&mut self) {
+        self.daemon.send(Message::Withdraw(self.uid));
+    }
+}
+
 pub fn channel() -> (Handle, Inbox) {
     let (sender, receiver) = mpsc::channel();
     (
@@ -66,13 +80,14 @@ pub fn channel() -> (Handle, Inbox) {
 }
 
 impl Handle {
-    /// With `wait`, a pod that does not fit waits that long for room.
+    /// With `wait`, a pod that does not fit waits that long for room or for its quota.
     pub async fn create(
         &self,
         definition: PodDefinition,
         create_options: CreateOptions,
         wait: Option<Duration>,
     ) -> Result<Answer, Error> {
+        let _withdrawal = wait.map(|_| WithdrawOnDrop { daemon: self, uid: create_options.uid });
         let wait = bounded(wait.unwrap_or_default());
         self.call(|reply| {
             let create = Create { definition, options: create_options, wait, deadline: None, reply };
@@ -169,6 +184,40 @@ impl Handle {
     ) -> Result<Answer, Error> {
         self.change_pod(Mode::ForReal, move |node, _, now| {
             Ok(Goal::gone(node.delete(&key, grace_seconds, expected, now)?))
+        })
+        .await
+    }
+
+    /// Takes the pod of this name out of the queue, and returns it. It returns `None` if none waits there.
+    pub async fn withdraw(&self, key: PodKey, expected: Preconditions) -> Result<Option<Arc<Pod>>, Error> {
+        let sender = self.clone();
+        let found = self.read(move |node| {
+            let found = node.find_waiting(&key, expected)?;
+            // The loop takes this in before it next goes through the queue, so the pod is not admitted meanwhile.
+            if let Some(pod) = &found {
+                sender.send(Message::Withdraw(pod.uid));
+            }
+            Ok::<_, Refusal>(found)
+        });
+        Ok(found.await??)
+    }
+
+    /// `check` is as for [`Node::edit_metadata`].
+    pub async fn edit_metadata(
+        &self,
+        key: PodKey,
+        edit: MetadataEdit,
+        check: impl FnOnce(&PodDefinition) -> Result<(), Refusal> + Send + 'static,
+        options: RequestOptions,
+        mode: Mode,
+    ) -> Result<(Effect, Arc<Pod>), Error> {
+        self.store(mode, move |node, now| {
+            let before = node.find(&key)?.intent.clone();
+            node.edit_metadata(&key, &edit, check, options, now)?;
+            let after = node.view(node.find(&key)?);
+            let is_same =
+                (&before.labels, &before.annotations) == (&after.intent.labels, &after.intent.annotations);
+            Ok((if is_same { Effect::Unchanged } else { Effect::Changed }, after))
         })
         .await
     }

@@ -21,9 +21,9 @@ use std::time::{Duration, Instant};
 use tokio::sync::oneshot;
 
 use crate::daemon::store::{self, Batch};
-use crate::model::{Event, Pod, PodKey, PodValues};
+use crate::model::{Event, Pod, PodKey, PodValues, Uid};
 use crate::node::{Action, Fact, Node, Now, PodChange, Refusal, TierValues};
-use changes::Change;
+use changes::{Change, Uncommitted};
 use pending_creates::PendingCreates;
 use subscribers::Subscribers;
 use waiters::Waiters;
@@ -95,6 +95,8 @@ pub enum Message {
     Change(Change),
     Read(Read),
     Fact(Fact),
+    /// Takes a pod out of the queue, if it is there.
+    Withdraw(Uid),
     RootGone,
     Stop,
 }
@@ -137,7 +139,13 @@ impl EventLoop {
         match message {
             Message::Change(change) => self.queued_changes.push(change),
             Message::Read(read) => self.queued_reads.push(read),
-            Message::Fact(fact) => self.node.handle(fact, now),
+            Message::Fact(fact) => {
+                if matches!(fact, Fact::Policy(_)) {
+                    self.pending_creates.note_change();
+                }
+                self.node.handle(fact, now);
+            }
+            Message::Withdraw(uid) => self.pending_creates.withdraw(&mut self.node, uid),
             Message::RootGone => return ControlFlow::Break(Err(Fatal::RootGone)),
             Message::Stop => return ControlFlow::Break(Ok(())),
         }
@@ -153,10 +161,12 @@ impl EventLoop {
             return;
         }
         loop {
-            // Pods that have waited for room come before those that have just arrived. A request
-            // can itself free room for them, so they are looked at again after each batch.
-            let mut changes = self.pending_creates.take_due(self.node.times_room_freed(), now);
-            changes.append(&mut self.queued_changes);
+            // Pods that have waited come before those that have just arrived. A request can itself
+            // free room for them, so they are looked at again after each batch.
+            let changes = match self.pending_creates.take_due(&mut self.node, now) {
+                Some(waited) => vec![waited],
+                None => std::mem::take(&mut self.queued_changes),
+            };
             if changes.is_empty() {
                 break;
             }
@@ -211,6 +221,9 @@ impl EventLoop {
     fn commit_changes(&mut self, changes: Vec<Change>, io: &mut impl Io) {
         let uncommitted: Vec<_> =
             changes.into_iter().map(|change| change.apply(&mut self.node, io)).collect();
+        if !uncommitted.iter().all(|change| matches!(change, Uncommitted::Waits(_))) {
+            self.pending_creates.note_change();
+        }
         let mut committed = Ok(());
         if self.node.must_save() {
             committed = self.save(io).map_err(|error| Error::NotStored(Arc::new(error)));
@@ -233,6 +246,9 @@ impl EventLoop {
         io.dispatch(actions, tiers);
 
         let changes = self.node.take_changes();
+        if !changes.is_empty() {
+            self.pending_creates.note_change();
+        }
         self.subscribers.publish(&self.node, &changes, now.wall);
         for change in &changes {
             if let PodChange { before: Some(pod), after: None } = change {

@@ -145,7 +145,8 @@ impl Daemon {
 fn log(event: Event) {
     let pod = event.pod.path();
     let reason = event.reason.name();
-    let message = escape_control(&event.message);
+    let summary = event.summary.map(|summary| format!("{summary}. ")).unwrap_or_default();
+    let message = escape_control(&(summary + &event.message));
     let message = match event.author.filter(|author| !author.reason.is_empty()) {
         Some(author) => format!("{message} ({author}: {})", escape_control(&author.reason)),
         None => message.to_string(),

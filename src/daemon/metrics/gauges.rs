@@ -9,7 +9,7 @@ use prometheus_client::registry::Registry;
 
 use super::{Labels, PREFIX, is_deferred, priority_bucket, register};
 use crate::host::runtime::service_log;
-use crate::model::{Amounts, File, Level, Obstacle, Pod, Resource};
+use crate::model::{Amounts, Blocker, File, Level, Obstacle, Pod, Resource};
 use crate::node::Node;
 
 pub fn of(node: &Node) -> Registry {
@@ -109,6 +109,15 @@ pub fn of(node: &Node) -> Registry {
     series("infeasible", "normal");
     for pod in node.pods().filter(|pod| pod.admission.pending.is_some()) {
         series(if is_deferred(pod) { "deferred" } else { "infeasible" }, priority_bucket(pod)).inc();
+    }
+    let help = "New pods that wait, by what they wait for";
+    let waiting = register(&mut registry, "waiting_pods", help, Family::<Labels, Gauge>::default());
+    let series = |reason| waiting.get_or_create_owned(&vec![("reason", reason)]);
+    for reason in Blocker::NAMES {
+        series(reason);
+    }
+    for (_, blocker) in node.waiting() {
+        series(blocker.name()).inc();
     }
     registry
 }

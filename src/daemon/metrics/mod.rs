@@ -202,7 +202,12 @@ impl Metrics {
             Some(AdmissionFailure::Infeasible(_)) => "insufficient_node_allocatable",
             Some(AdmissionFailure::Unrestartable(_)) => "unrestartable",
             Some(AdmissionFailure::Unsupported(_)) => "unsupported_by_owner",
-            Some(AdmissionFailure::Deferred(_) | AdmissionFailure::AwaitsLender { .. }) | None => return,
+            Some(
+                AdmissionFailure::Deferred(_)
+                | AdmissionFailure::AwaitsLender { .. }
+                | AdmissionFailure::Queued(_),
+            )
+            | None => return,
         };
         self.infeasible.get_or_create(&vec![("reason_detail", detail)]).inc();
     }

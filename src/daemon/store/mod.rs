@@ -31,7 +31,8 @@ const MIGRATIONS: [&str; 5] = [
     "",
     // Format 4 adds timed resizes, parking, boosts and quotas, which an older version would forget.
     "",
-    // Format 5 adds memory ceilings, adoption rules, Podman and reasons of events, which an older version could not read.
+    // Format 5 adds memory ceilings, adoption rules, Podman, images, confined pods and reasons of events, which an
+    // older version could not read or would overlook.
     "",
 ];
 

@@ -42,6 +42,8 @@ pub struct PodRecord {
     boot_id: String,
     started_at: Option<Timestamp>,
     finished_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    deadline_exceeded_at: Option<Timestamp>,
     deletion: Option<Deletion>,
     #[serde(default)]
     eviction: Option<Eviction>,
@@ -110,6 +112,7 @@ impl From<&Pod> for PodRecord {
             boot_id,
             started_at,
             finished_at,
+            deadline_exceeded_at,
             unthrottled,
             brakes,
             adoption,
@@ -138,6 +141,7 @@ impl From<&Pod> for PodRecord {
             boot_id,
             started_at,
             finished_at,
+            deadline_exceeded_at,
             deletion,
             eviction,
             adoption: adoption.map(AdoptionRecord::from),
@@ -206,6 +210,7 @@ impl From<PodRecord> for Pod {
                 boot_id: record.boot_id,
                 started_at: record.started_at,
                 finished_at: record.finished_at,
+                deadline_exceeded_at: record.deadline_exceeded_at,
                 unthrottled: record.unthrottled,
                 brakes: record.brakes,
                 adoption: record.adoption.map(Adoption::from),

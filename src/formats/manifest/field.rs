@@ -29,6 +29,10 @@ impl<'a> Field<'a> {
         &self.path
     }
 
+    pub fn to_json(&self) -> serde_json::Value {
+        self.yaml.to_json()
+    }
+
     pub fn error(&self, why: impl Display) -> Invalid {
         let line = if self.yaml.line == 0 { String::new() } else { format!("line {}: ", self.yaml.line) };
         let colon = if self.path.is_empty() { "" } else { ": " };
@@ -183,7 +187,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         match &self.yaml.value {
             Value::Null => true,
             Value::List(items) => items.is_empty(),

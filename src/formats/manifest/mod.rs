@@ -14,9 +14,11 @@ mod pod;
 mod probe;
 mod quota;
 mod resources;
+mod security;
 mod selector;
 mod size_limits;
 mod syntax_error;
+mod volume;
 mod write;
 mod yaml;
 
@@ -24,14 +26,15 @@ mod yaml;
 mod tests;
 
 use crate::model::{
-    AdoptionRule, Budget, Invalid, LimitRange, Namespace, NodeSettings, PodDefinition, PriorityClass, Quota,
-    ScalingPolicy, closest, reject,
+    AdoptionRule, Budget, Invalid, LimitRange, Namespace, NodeSettings, PodDefinition, PodKey, PriorityClass,
+    Quota, ScalingPolicy, closest, reject,
 };
 
 pub use field::Field;
 pub use files::{files_in, manifests_in_folder, read_all, read_file, read_policy, refuse_skipped_manifests};
 pub use node::node_to_json;
 pub use patch::Patch;
+pub use pod::ReadOptions;
 pub use quota::quota_to_json;
 pub use resources::ResourceRequirements;
 pub use write::{pod_to_json, pod_to_short_json, without_empty};
@@ -45,6 +48,31 @@ pub struct Manifest {
     pub object: Object,
     /// The paths of the fields that the manifest sets and resizelet ignores.
     pub ignored: Vec<String>,
+    /// A pod that names an image is read a second time, as one that runs it. Which of the two applies may depend on
+    /// the daemon, so an error here counts only once this is chosen.
+    with_images: Option<Box<Result<Self, Invalid>>>,
+}
+
+impl Manifest {
+    pub fn new(object: Object) -> Self {
+        Self { object, ignored: Vec::new(), with_images: None }
+    }
+
+    /// The pod's key, if this is a pod that could run an image.
+    pub fn pod_with_images(&self) -> Option<&PodKey> {
+        match &self.object {
+            Object::Pod(pod) if self.with_images.is_some() => Some(&pod.key),
+            _ => None,
+        }
+    }
+
+    /// Makes this the manifest of a pod that runs its images, if it names any.
+    pub fn run_images(&mut self) -> Result<(), Invalid> {
+        if let Some(with_images) = self.with_images.take() {
+            *self = (*with_images)?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,6 +112,10 @@ impl Object {
         }
     }
 
+    pub fn runs_images(&self) -> bool {
+        matches!(self, Self::Pod(pod) if pod.spec.images.is_some())
+    }
+
     /// Objects are applied in this order: a pod may refer to the others, and a rule must not take a pod's workload.
     pub fn place_in_order(&self) -> u8 {
         match self {
@@ -115,9 +147,9 @@ impl Object {
     }
 }
 
-/// Reads every object in a file. `namespace` is the value of `-n`, if the user gave one.
-pub fn read(bytes: &[u8], namespace: Option<&str>) -> Result<Vec<Manifest>, Invalid> {
-    read_each(bytes, |field, kind| read_object(field, kind, namespace))
+/// Reads every object in a file.
+pub fn read(bytes: &[u8], options: ReadOptions<'_>) -> Result<Vec<Manifest>, Invalid> {
+    read_each(bytes, |field, kind| read_object(field, kind, options))
 }
 
 /// Reads a scheduler's policy file.
@@ -160,10 +192,11 @@ fn read_each<T>(
     Ok(objects)
 }
 
-fn read_object(field: &Field<'_>, kind: &Field<'_>, namespace: Option<&str>) -> Result<Manifest, Invalid> {
+fn read_object(field: &Field<'_>, kind: &Field<'_>, options: ReadOptions<'_>) -> Result<Manifest, Invalid> {
+    let namespace = options.namespace;
     let mut ignored = Vec::new();
     let object = match &*kind.text()? {
-        "Pod" => Object::Pod(Box::new(pod::read(field, namespace, &mut ignored)?)),
+        "Pod" => return read_pod(field, options),
         adoption_rule::KIND => Object::Rule(Box::new(adoption_rule::read(field, namespace, &mut ignored)?)),
         "PriorityClass" => Object::PriorityClass(catalog::priority_class(field, &mut ignored)?),
         "Namespace" => Object::Namespace(catalog::namespace(field, &mut ignored)?),
@@ -182,5 +215,20 @@ fn read_object(field: &Field<'_>, kind: &Field<'_>, namespace: Option<&str>) -> 
             return Err(kind.error(format_args!("resizelet does not take a {other:?}; {advice}")));
         }
     };
-    Ok(Manifest { object, ignored })
+    Ok(Manifest { object, ignored, with_images: None })
+}
+
+fn read_pod(field: &Field<'_>, options: ReadOptions<'_>) -> Result<Manifest, Invalid> {
+    let mut ignored = Vec::new();
+    let pod = pod::read(field, options, &mut ignored)?;
+    let read_with_images = || {
+        let mut ignored = Vec::new();
+        let again = pod::read(field, ReadOptions { runs_images: true, ..options }, &mut ignored)
+            .map_err(|why| why.within(&pod.key))?;
+        // A generated name would differ at the second reading.
+        let again = PodDefinition { key: pod.key.clone(), ..again }.validated()?;
+        Ok(Manifest { object: Object::Pod(Box::new(again)), ignored, with_images: None })
+    };
+    let with_images = pod.could_run_images().then(|| Box::new(read_with_images()));
+    Ok(Manifest { object: Object::Pod(Box::new(pod)), ignored, with_images })
 }

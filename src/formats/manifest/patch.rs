@@ -3,8 +3,9 @@
 use json_patch::PatchOperation;
 use serde_json::{Map, Value};
 
-use super::{Field, Yaml, documents, pod, size_limits};
-use crate::model::{Invalid, PodDefinition, reject};
+use super::metadata::namespace_of;
+use super::{Field, ReadOptions, Yaml, documents, pod, read_each, size_limits};
+use crate::model::{Invalid, PodDefinition, PodKey, reject};
 
 pub enum Patch {
     /// A strategic merge patch or a merge patch. Both merge containers by name, and remove a field only if it
@@ -43,14 +44,36 @@ impl Patch {
         }
     }
 
+    /// Takes each Pod in a file as a merge patch for the pod of its name, and leaves other kinds out.
+    pub fn read_pods(bytes: &[u8], namespace: Option<&str>) -> Result<Vec<(PodKey, Self)>, Invalid> {
+        let all = read_each(bytes, |object, kind| {
+            let Value::Object(mut fields) = object.to_json() else { return Ok(None) };
+            if kind.text()? != "Pod" {
+                return Ok(None);
+            }
+            let metadata = object.any_mapping()?.require("metadata")?.any_mapping()?;
+            let name = metadata.require("name")?;
+            let key = PodKey::new(&namespace_of(&metadata, namespace)?, &name.text()?)
+                .map_err(|why| name.error(why))?;
+            fields.shift_remove("status");
+            Ok(Some((key, Self::Merge(fields))))
+        })?;
+        Ok(all.into_iter().flatten().collect())
+    }
+
     /// Patches a Pod object and reads the result. It also returns the paths of the ignored fields.
-    pub fn applied_to(&self, mut pod: Value) -> Result<(PodDefinition, Vec<String>), Invalid> {
+    pub fn applied_to(
+        &self,
+        mut pod: Value,
+        runs_images: bool,
+    ) -> Result<(PodDefinition, Vec<String>), Invalid> {
         match self {
             Self::Merge(fields) => merge_object(&mut pod, fields)?,
             Self::Operations(operations) => apply_operations(&mut pod, operations)?,
         }
         let mut ignored = Vec::new();
-        Ok((pod::read(&Field::root(&Yaml::from_json(&pod)), None, &mut ignored)?, ignored))
+        let options = ReadOptions { runs_images, ..ReadOptions::default() };
+        Ok((pod::read(&Field::root(&Yaml::from_json(&pod)), options, &mut ignored)?, ignored))
     }
 }
 

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::field::Mapping;
 use super::metadata::{metadata, namespace_of};
-use super::{Field, probe};
+use super::{Field, probe, security, volume};
 use crate::model::{
-    Amounts, ContainerSpec, Invalid, OtherResources, PerResource, PodDefinition, PodKey, PodSpec,
-    PreemptionPolicy, ResizePolicy, Resources, RestartPolicy, Role, Sizing,
+    ADOPT_ANNOTATION, Amounts, ContainerSpec, ImageOptions, Invalid, OtherResources, PerResource,
+    PodDefinition, PodImages, PodKey, PodSpec, PreemptionPolicy, PullPolicy, ResizePolicy, Resources,
+    RestartPolicy, Role, Sizing,
 };
 
 const SPEC: &[&str] = &[
@@ -21,6 +23,8 @@ const SPEC: &[&str] = &[
     "terminationGracePeriodSeconds",
     "securityContext",
 ];
+/// These are read only if the pod runs its images.
+const IMAGE_SPEC: &[&str] = &["volumes", "hostNetwork", "hostUsers", "runtimeClassName"];
 const UNSUPPORTED_SPEC: &[&str] = &[
     "activeDeadlineSeconds",
     "affinity",
@@ -72,6 +76,7 @@ const CONTAINER: &[&str] = &[
     "restartPolicy",
     "securityContext",
 ];
+const IMAGE_CONTAINER: &[&str] = &["imagePullPolicy", "volumeMounts"];
 const UNSUPPORTED_CONTAINER: &[&str] = &[
     "envFrom",
     "imagePullPolicy",
@@ -116,23 +121,51 @@ pub fn preemption_policy(field: &Field<'_>) -> Result<PreemptionPolicy, Invalid>
     field.choice(&PreemptionPolicy::ALL.map(|policy| (policy.name(), policy)))
 }
 
+/// How a Pod manifest is read.
+#[derive(Clone, Copy, Default)]
+pub struct ReadOptions<'a> {
+    /// The value of `-n`, if the user gave one.
+    pub namespace: Option<&'a str>,
+    /// A pod may have `generateName` in place of `name`.
+    pub generates_names: bool,
+    /// Without this, the fields that only an image honours are reported as ignored.
+    pub runs_images: bool,
+}
+
 pub fn read(
     object: &Field<'_>,
-    namespace: Option<&str>,
+    options: ReadOptions<'_>,
     ignored: &mut Vec<String>,
 ) -> Result<PodDefinition, Invalid> {
     let top = object.mapping(&["apiVersion", "kind", "metadata", "spec", "status"])?;
     top.require("apiVersion")?.require_text("v1")?;
 
-    let metadata = metadata(&top, &["namespace", "labels", "annotations"], ignored)?;
-    let namespace = namespace_of(&metadata, namespace)?;
-    let name = metadata.require("name")?;
-    let key = PodKey::new(&namespace, &name.text()?).map_err(|why| name.error(why))?;
+    let given = top.require("metadata")?.any_mapping()?;
+    let prefix = given.get("generateName").filter(|_| given.get("name").is_none());
+    let own_keys =
+        ["namespace", "labels", "annotations"].into_iter().chain(prefix.as_ref().map(|_| "generateName"));
+    let metadata = metadata(&top, &own_keys.collect::<Vec<_>>(), ignored)?;
+    let namespace = namespace_of(&metadata, options.namespace)?;
+    let key = match prefix {
+        Some(prefix) if !options.generates_names => {
+            return Err(
+                prefix.error("it would make another pod each time; give a name, or use: resizectl create")
+            );
+        }
+        Some(prefix) => PodKey::generated(&namespace, &prefix.text()?, fastrand::u64(..))
+            .map_err(|why| prefix.error(why))?,
+        None => {
+            let name = metadata.require("name")?;
+            PodKey::new(&namespace, &name.text()?).map_err(|why| name.error(why))?
+        }
+    };
 
-    let (spec, sizing) = Reader { ignored }.spec(&top.require("spec")?)?;
     let mut annotations = metadata.read("annotations", Field::text_map)?.unwrap_or_default();
     // kubectl adds a copy of the manifest to everything that it applies.
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+    let is_adopted = annotations.contains_key(ADOPT_ANNOTATION);
+    let (spec, sizing) =
+        Reader { ignored, is_adopted, runs_images: options.runs_images }.spec(&top.require("spec")?)?;
     Ok(PodDefinition {
         key,
         labels: metadata.read("labels", Field::text_map)?.unwrap_or_default(),
@@ -144,12 +177,17 @@ pub fn read(
 
 struct Reader<'a> {
     ignored: &'a mut Vec<String>,
+    is_adopted: bool,
+    runs_images: bool,
 }
 
 impl Reader<'_> {
     fn spec(&mut self, field: &Field<'_>) -> Result<(PodSpec, Sizing), Invalid> {
-        let fields = field.mapping_with(SPEC, UNSUPPORTED_SPEC, self.ignored)?;
-        let pod_user = fields.read("securityContext", |field| self.user(field))?.flatten();
+        let for_images: &[&str] = if self.runs_images { IMAGE_SPEC } else { &[] };
+        let deadline: &[&str] = if self.is_adopted { &[] } else { &["activeDeadlineSeconds"] };
+        let fields =
+            field.mapping_with(&[SPEC, for_images, deadline].concat(), UNSUPPORTED_SPEC, self.ignored)?;
+        let (context, images) = self.shared_settings(&fields)?;
         let inits = fields
             .read("initContainers", Field::items)?
             .unwrap_or_default()
@@ -158,7 +196,7 @@ impl Reader<'_> {
         let apps = fields.require("containers")?.items()?.into_iter().map(|item| (item, Role::App));
         let (containers, sizes) = inits
             .chain(apps)
-            .map(|(item, role)| self.container(&item, role, pod_user))
+            .map(|(item, role)| self.container(&item, role, context.clone()))
             .collect::<Result<_, _>>()?;
         let overhead = fields.read("overhead", |field| self.amounts(field))?.unwrap_or_default();
         let default = PodSpec::default();
@@ -171,19 +209,69 @@ impl Reader<'_> {
                 .unwrap_or(default.termination_grace_seconds),
             priority_class: fields.read("priorityClassName", Field::text)?.filter(|name| !name.is_empty()),
             preemption_policy: fields.read("preemptionPolicy", preemption_policy)?.unwrap_or_default(),
+            images: images.map(Box::new),
+            active_deadline_seconds: match self.is_adopted {
+                true => None,
+                false => fields.read("activeDeadlineSeconds", Field::integer)?,
+            },
             ..default
         };
         let (pod, _) = fields.read("resources", |field| self.resources(field))?.unwrap_or_default();
         Ok((spec, Sizing { pod, containers: sizes }))
     }
 
+    /// Returns the defaults of the containers' `securityContext`, and the settings that their images share.
+    fn shared_settings(
+        &mut self,
+        spec: &Mapping<'_>,
+    ) -> Result<(security::Context, Option<PodImages>), Invalid> {
+        if !self.runs_images {
+            let user = spec.read("securityContext", |field| self.user(field))?.flatten();
+            return Ok((security::Context { user, ..security::Context::default() }, None));
+        }
+        if let Some(field) = spec.get("hostNetwork")
+            && !field.boolean()?
+        {
+            self.ignored.push(field.path().to_owned());
+        }
+        let (context, images) = security::of_pod(spec, self.ignored)?;
+        let volumes = spec.read("volumes", |list| volume::volumes(list, self.ignored))?.unwrap_or_default();
+        Ok((context, Some(PodImages { volumes, ..images })))
+    }
+
+    /// Returns a container's user, and its options. `of_pod` holds the defaults.
+    fn image_options(
+        &mut self,
+        container: &Mapping<'_>,
+        of_pod: security::Context,
+    ) -> Result<(Option<u32>, ImageOptions), Invalid> {
+        if !self.runs_images {
+            let user = container.read("securityContext", |field| self.user(field))?.flatten();
+            return Ok((user.or(of_pod.user), ImageOptions::default()));
+        }
+        let security::Context { user, security } = match container.get("securityContext") {
+            Some(field) => security::of_container(&field, of_pod, self.ignored)?,
+            None => of_pod,
+        };
+        let options = ImageOptions {
+            pull_policy: container.read("imagePullPolicy", |field| field.choice(&PullPolicy::NAMES))?,
+            mounts: container
+                .read("volumeMounts", |list| volume::mounts(list, self.ignored))?
+                .unwrap_or_default(),
+            security,
+        };
+        Ok((user, options))
+    }
+
     fn container(
         &mut self,
         field: &Field<'_>,
         mut role: Role,
-        pod_user: Option<u32>,
+        of_pod: security::Context,
     ) -> Result<(ContainerSpec, Resources), Invalid> {
-        let fields = field.mapping_with(CONTAINER, UNSUPPORTED_CONTAINER, self.ignored)?;
+        let for_images: &[&str] = if self.runs_images { IMAGE_CONTAINER } else { &[] };
+        let fields =
+            field.mapping_with(&[CONTAINER, for_images].concat(), UNSUPPORTED_CONTAINER, self.ignored)?;
         if let Some(policy) = fields.get("restartPolicy") {
             match (role, restart_policy(&policy)?) {
                 (Role::Init, RestartPolicy::Always) => role = Role::Sidecar,
@@ -192,6 +280,7 @@ impl Reader<'_> {
         }
         let (resources, other_resources) =
             fields.read("resources", |field| self.resources(field))?.unwrap_or_default();
+        let (run_as_user, image_options) = self.image_options(&fields, of_pod)?;
         let container = ContainerSpec {
             other_resources,
             name: fields.require("name")?.text()?,
@@ -201,7 +290,8 @@ impl Reader<'_> {
             args: fields.read("args", Field::texts)?.unwrap_or_default(),
             env: fields.read("env", |field| self.env(field))?.unwrap_or_default(),
             working_dir: fields.read("workingDir", Field::text)?.filter(|dir| !dir.is_empty()),
-            run_as_user: fields.read("securityContext", |field| self.user(field))?.flatten().or(pod_user),
+            run_as_user,
+            image_options,
             resize_policy: fields.read("resizePolicy", resize_policy)?.unwrap_or_default(),
             readiness_probe: probe::readiness_probe(&fields, self.ignored)?,
             hook: fields.read("resizeHook", probe::hook)?,

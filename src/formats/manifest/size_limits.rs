@@ -112,7 +112,7 @@ mod tests {
         ] {
             let patch = Patch::parse(json!(operations).to_string().as_bytes(), true);
             let error = patch
-                .and_then(|patch| patch.applied_to(json!({"list": vec![0; 1000], "nest": {}})))
+                .and_then(|patch| patch.applied_to(json!({"list": vec![0; 1000], "nest": {}}), false))
                 .unwrap_err()
                 .0;
             assert!(error.contains(limit), "{limit}: {error}");

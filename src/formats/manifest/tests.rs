@@ -35,8 +35,8 @@ struct PodManifest {
 }
 
 fn pod_in(namespace: Option<&str>, bytes: &[u8]) -> PodManifest {
-    match <[_; 1]>::try_from(read(bytes, namespace).unwrap()) {
-        Ok([Manifest { object: Object::Pod(definition), ignored }]) => {
+    match <[_; 1]>::try_from(read(bytes, ReadOptions { namespace, ..Default::default() }).unwrap()) {
+        Ok([Manifest { object: Object::Pod(definition), ignored, .. }]) => {
             PodManifest { definition: *definition, ignored }
         }
         other => panic!("not one pod: {other:?}"),
@@ -127,15 +127,15 @@ fn an_error_names_its_line() {
         (WEB, "# nothing\n", "it is empty"),
         (WEB, "hello", "line 1: expected a mapping"),
     ] {
-        let error = read(WEB.replace(from, to).as_bytes(), None).unwrap_err().0;
+        let error = read(WEB.replace(from, to).as_bytes(), Default::default()).unwrap_err().0;
         assert!(error.contains(message), "{error}");
     }
     for bom in [&b""[..], b"\xef\xbb\xbf"] {
-        let error = read(&[bom, b"kind: Pod\nname: caf\xe9\n"].concat(), None).unwrap_err().0;
+        let error = read(&[bom, b"kind: Pod\nname: caf\xe9\n"].concat(), Default::default()).unwrap_err().0;
         assert!(error.starts_with("line 2: it is neither UTF-8"), "{error}");
     }
     let unmarked_utf16: Vec<u8> = WEB.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let error = read(&unmarked_utf16, None).unwrap_err().0;
+    let error = read(&unmarked_utf16, Default::default()).unwrap_err().0;
     assert!(error.starts_with("line 1: there is a NUL character"), "{error}");
 }
 
@@ -151,7 +151,10 @@ fn the_namespace_flag_fills_in_but_never_overrides() {
     assert_eq!(pod_in(Some("team"), WEB.as_bytes()).definition.key.namespace, "team");
     let own = WEB.replace("  name: web", "  name: web\n  namespace: own");
     assert!(
-        read(own.as_bytes(), Some("team")).unwrap_err().0.contains("it says \"own\", and -n says \"team\"")
+        read(own.as_bytes(), ReadOptions { namespace: Some("team"), ..Default::default() })
+            .unwrap_err()
+            .0
+            .contains("it says \"own\", and -n says \"team\"")
     );
 }
 
@@ -166,14 +169,17 @@ fn every_kind_reads_back_from_its_own_output() {
     let pod = WEB
         .replace("{cpu: 2,", "{example.com/dongle: 1, cpu: 2,")
         .replace("spec:\n", "spec:\n  priorityClassName: high\n");
-    let manifests = read(format!("{others}{pod}").as_bytes(), None).unwrap();
+    let manifests = read(format!("{others}{pod}").as_bytes(), Default::default()).unwrap();
     assert_eq!(
         manifests.iter().map(|one| one.object.title()).collect::<Vec<_>>(),
         ["priorityclass/high", "namespace/team", "pod/web"]
     );
     assert_eq!(manifests[2].ignored, ["spec.containers[0].resources.limits.example.com/dongle"]);
     for manifest in manifests {
-        assert_eq!(read(to_yaml(&manifest.object.to_json()).unwrap().as_bytes(), None).unwrap(), [manifest]);
+        assert_eq!(
+            read(to_yaml(&manifest.object.to_json()).unwrap().as_bytes(), Default::default()).unwrap(),
+            [manifest]
+        );
     }
 }
 
@@ -220,15 +226,19 @@ fn an_error_in_a_budget_names_its_line() {
         assert!(error.contains(message), "{to}: {error}");
     }
     assert!(
-        read(policy.as_bytes(), None).unwrap_err().0.ends_with("give it to resizelet-scheduler --policy")
+        read(policy.as_bytes(), Default::default())
+            .unwrap_err()
+            .0
+            .ends_with("give it to resizelet-scheduler --policy")
     );
 }
 
 #[test]
 fn a_node_names_up_to_twenty_different_owners() {
     let example = include_str!("../../../examples/no-preemption.yaml");
-    let with =
-        |owners: &str| read(example.replace("\n    - example.com/operations", owners).as_bytes(), None);
+    let with = |owners: &str| {
+        read(example.replace("\n    - example.com/operations", owners).as_bytes(), Default::default())
+    };
     let many = |count| format!(" {:?}", (0..count).map(|index| format!("o{index}")).collect::<Vec<_>>());
     for (owners, count) in [(&*many(20), 20), (" []", 0), ("", 0)] {
         assert!(
@@ -268,18 +278,25 @@ fn probes_and_hooks_read_back_the_same_and_what_cannot_be_probed_is_named() {
     for (probe, cause) in
         [("{periodSeconds: 1}", "exactly one of"), ("{tcpSocket: {port: web}}", "no port named")]
     {
-        let error = read(with(&format!("readinessProbe: {probe}")).as_bytes(), None).unwrap_err().0;
+        let error =
+            read(with(&format!("readinessProbe: {probe}")).as_bytes(), Default::default()).unwrap_err().0;
         assert!(error.contains(cause), "{error}");
     }
 }
 
 #[test]
 fn the_rules_of_a_namespace_read_back_the_same_and_those_that_cannot_hold_are_refused() {
-    for manifest in read(include_bytes!("../../../examples/quota.yaml"), None).unwrap() {
-        assert_eq!(read(manifest.object.to_json().to_string().as_bytes(), None).unwrap(), [manifest]);
+    for manifest in read(include_bytes!("../../../examples/quota.yaml"), Default::default()).unwrap() {
+        assert_eq!(
+            read(manifest.object.to_json().to_string().as_bytes(), Default::default()).unwrap(),
+            [manifest]
+        );
     }
     let rule = |kind, spec| {
-        read(format!("apiVersion: v1\nkind: {kind}\nmetadata: {{name: a}}\nspec: {spec}").as_bytes(), None)
+        read(
+            format!("apiVersion: v1\nkind: {kind}\nmetadata: {{name: a}}\nspec: {spec}").as_bytes(),
+            Default::default(),
+        )
     };
     let others = rule("ResourceQuota", "{hard: {cpu: 1, secrets: 2, requests.nvidia.com/gpu: 1}}").unwrap();
     assert_eq!(others[0].ignored.len(), 2);

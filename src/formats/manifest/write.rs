@@ -2,7 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{ContainerSpec, PerResource, PodDefinition, PodSpec, Resource, Resources, Role, Sizing};
+use super::{security, volume};
+use crate::model::{
+    ContainerSpec, PerResource, PodDefinition, PodSpec, PullPolicy, Resource, Resources, Role, Sizing,
+};
 
 pub fn pod_to_json(pod: &PodDefinition) -> Value {
     let spec = &pod.spec;
@@ -32,6 +35,9 @@ pub fn pod_to_json(pod: &PodDefinition) -> Value {
             "preemptionPolicy": spec.preemption_policy.name(),
             "restartPolicy": spec.restart_policy.name(),
             "terminationGracePeriodSeconds": spec.termination_grace_seconds,
+            "activeDeadlineSeconds": spec.active_deadline_seconds,
+            "securityContext": spec.images.as_deref().map(security::pod_to_json),
+            "volumes": spec.images.iter().flat_map(|images| &images.volumes).map(volume::volume_to_json).collect::<Value>(),
         })),
     })
 }
@@ -71,11 +77,13 @@ fn container_to_json(container: &ContainerSpec, resources: &Resources) -> Value 
     let mut json = without_empty(json!({
         "name": container.name,
         "image": container.image,
+        "imagePullPolicy": container.image_options.pull_policy.map(PullPolicy::name),
         "command": container.command,
         "args": container.args,
         "workingDir": container.working_dir,
         "env": env,
-        "securityContext": container.run_as_user.map(|uid| json!({"runAsUser": uid})),
+        "securityContext": security::container_to_json(container),
+        "volumeMounts": container.image_options.mounts.iter().map(volume::mount_to_json).collect::<Value>(),
         "restartPolicy": (container.role == Role::Sidecar).then_some("Always"),
         "resizePolicy": Resource::ALL.map(policy),
         "readinessProbe": container.readiness_probe.as_ref().map(super::probe::readiness_probe_to_json),

@@ -2,8 +2,9 @@
 
 use super::{amounts, pod_level, resources};
 use crate::model::{
-    Amounts, ContainerSpec, Hook, Invalid, OtherResources, PerResource, PodDefinition, PodKey, PodSpec,
-    PreemptionPolicy, ReadinessProbe, ResizePolicy, Resources, RestartPolicy, Role, Sizing, reject,
+    Amounts, CallerPipe, ContainerSpec, Hook, ImageOptions, Invalid, OtherResources, PerResource,
+    PodDefinition, PodImages, PodKey, PodSpec, PreemptionPolicy, ReadinessProbe, ResizePolicy, Resources,
+    RestartPolicy, Role, Sizing, reject,
 };
 use crate::v1;
 
@@ -35,6 +36,14 @@ impl PodDefinition {
                 priority_class: Some(spec.priority_class_name).filter(|name| !name.is_empty()),
                 preemption_policy: preemption_policy(spec.preemption_policy)?,
                 attached: spec.attached,
+                images: spec.images.map(PodImages::from_wire).transpose()?.map(Box::new),
+                active_deadline_seconds: spec.active_deadline_seconds,
+                stdin: spec.stdin.map(|v1::CallerPipe { descriptor, inode }| CallerPipe {
+                    pid: 0,
+                    descriptor,
+                    inode,
+                }),
+                confinement: None,
             },
         })
     }
@@ -77,6 +86,9 @@ impl PodSpec {
             priority_class_name: self.priority_class.clone().unwrap_or_default(),
             preemption_policy: preemption_policy_to_wire(self.preemption_policy),
             attached: self.attached,
+            images: self.images.clone().map(|images| images.into_wire()),
+            active_deadline_seconds: self.active_deadline_seconds,
+            stdin: None,
         }
     }
 }
@@ -137,6 +149,7 @@ pub fn container_from_wire(
         },
         readiness_probe: container.readiness_probe.map(ReadinessProbe::from_wire).transpose()?,
         hook: container.resize_hook.map(|hook| Hook::new(hook.command, hook.timeout_seconds)),
+        image_options: ImageOptions::from_wire(container.image_options.unwrap_or_default())?,
     };
     Ok((spec, resources(container.resources)))
 }
@@ -163,5 +176,6 @@ pub fn container_to_wire(container: ContainerSpec, resources: Resources) -> v1::
         readiness_probe: container.readiness_probe.map(ReadinessProbe::into_wire),
         resize_hook: (container.hook)
             .map(|Hook { command, timeout_seconds }| v1::ResizeHook { command, timeout_seconds }),
+        image_options: container.image_options.into_wire(),
     }
 }

@@ -5,6 +5,7 @@ mod catalog;
 mod change;
 mod definition;
 mod history;
+mod image;
 mod readiness;
 mod rules;
 mod scheduler;

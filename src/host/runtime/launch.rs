@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{ContainerSpec, Credentials, Invalid, Pod, Resources, Uid, reject};
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Launch {
@@ -42,9 +42,19 @@ pub struct Identity {
     pub groups: Vec<u32>,
 }
 
+impl Identity {
+    /// Makes this process, which must be root's, the user's for good.
+    pub fn assume(&self) -> std::io::Result<()> {
+        let groups: Vec<_> = self.groups.iter().copied().map(unistd::Gid::from_raw).collect();
+        unistd::setgroups(&groups)?;
+        unistd::setgid(self.gid.into())?;
+        Ok(unistd::setuid(self.uid.into())?)
+    }
+}
+
 impl Launch {
-    /// The next run of one of the pod's containers. It may wait for the user database.
-    pub fn next(pod: &Pod, index: usize, cgroup: PathBuf, oom_score_adj: i32) -> Self {
+    /// The next run of one of the pod's containers.
+    pub fn next(pod: &Pod, index: usize, program: Program, cgroup: PathBuf, oom_score_adj: i32) -> Self {
         let container = &pod.spec.containers[index];
         Self {
             pod: pod.uid,
@@ -53,7 +63,7 @@ impl Launch {
             resources: pod.status.actuated.with_inherited_limits(index),
             cgroup,
             oom_score_adj,
-            program: Program::of(container, pod.creation.creator),
+            program,
             attached: pod.spec.attached,
         }
     }

@@ -17,7 +17,7 @@ use nix::libc;
 use super::protocol::{Exec, FromKeeper, Report, Request, to_line};
 use super::{Launch, StateDir, StateDirError, systemd};
 use crate::host::cgroup::{self, Dir};
-use crate::model::Uid;
+use crate::model::{Run, Uid};
 
 const KEEPER_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
@@ -68,7 +68,11 @@ pub struct Link {
     home: KeeperHome,
     writer: Mutex<Option<UnixStream>>,
     pending_execs: Mutex<PendingExecs>,
+    held_runs: Mutex<HeldRuns>,
 }
+
+/// Where the reports of a pod's container go for now, in place of the node.
+type HeldRuns = HashMap<(Uid, String), mpsc::Sender<Run>>;
 
 /// Where to send the result of each hook or probe that is running.
 type PendingExecs = HashMap<Uid, mpsc::Sender<Result<(), String>>>;
@@ -81,8 +85,13 @@ impl Link {
         home: KeeperHome,
         on_event: impl Fn(LinkEvent) + Send + 'static,
     ) -> Result<Arc<Self>, LinkError> {
-        let link =
-            Arc::new(Self { state_dir, home, writer: Mutex::new(None), pending_execs: Mutex::default() });
+        let link = Arc::new(Self {
+            state_dir,
+            home,
+            writer: Mutex::new(None),
+            pending_execs: Mutex::default(),
+            held_runs: Mutex::default(),
+        });
         let reader = link.connect(&on_event)?;
         let listener = Arc::clone(&link);
         thread::Builder::new()
@@ -97,7 +106,41 @@ impl Link {
         self.send(&Request::Start(Box::new(launch)));
     }
 
+    /// Starts a program that needs a moment to become the workload. It returns the run's report once `is_up` says so
+    /// or the run has ended, and `None` if the keeper is lost first.
+    pub fn start_and_await(&self, launch: Launch, is_up: impl Fn() -> bool) -> Option<Run> {
+        let (key, number) = ((launch.pod, launch.container.clone()), launch.number);
+        let (sender, reports) = mpsc::channel();
+        self.held_runs().insert(key.clone(), sender);
+        self.start(launch);
+        let began = Instant::now();
+        let mut latest: Option<Run> = None;
+        while !latest.as_ref().is_some_and(|run| run.exit.is_some() || is_up()) {
+            match reports.recv_timeout((began.elapsed() / 32).clamp(POLL_INTERVAL / 10, POLL_INTERVAL * 10)) {
+                Ok(run) if run.number >= number => latest = Some(run),
+                Ok(_) | Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => return None,
+            }
+        }
+        self.held_runs().remove(&key);
+        reports.try_iter().last().or(latest)
+    }
+
+    fn held_runs(&self) -> MutexGuard<'_, HeldRuns> {
+        self.held_runs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Returns the report, unless `start_and_await` takes it.
+    fn unless_held(&self, report: Report) -> Option<Report> {
+        let Report::Run(run) = report else { return Some(report) };
+        match self.held_runs().get(&(run.pod, run.container.clone())) {
+            Some(waiter) => waiter.send(*run).err().map(|unsent| Report::Run(Box::new(unsent.0))),
+            None => Some(Report::Run(run)),
+        }
+    }
+
     pub fn forget(&self, pod: Uid) {
+        self.held_runs().retain(|(uid, _), _| *uid != pod);
         self.send(&Request::Forget(pod));
     }
 
@@ -130,7 +173,11 @@ impl Link {
     fn listen(&self, mut reader: BufReader<UnixStream>, on_event: &impl Fn(LinkEvent)) {
         loop {
             match self.next_message(&mut reader, on_event) {
-                Ok(FromKeeper::Report(report)) => on_event(LinkEvent::Report(report)),
+                Ok(FromKeeper::Report(report)) => {
+                    if let Some(report) = self.unless_held(report) {
+                        on_event(LinkEvent::Report(report));
+                    }
+                }
                 Ok(FromKeeper::Done(id, result)) => {
                     if let Some(waiter) = self.pending_execs().remove(&id) {
                         // This fails only if the caller has timed out.
@@ -201,6 +248,8 @@ impl Link {
         loop {
             let cause = match self.handshake() {
                 Ok((reader, report)) => {
+                    // The node asks again for each start that this first report does not answer.
+                    self.held_runs().clear();
                     on_event(LinkEvent::Report(report));
                     return Ok(reader);
                 }

@@ -20,10 +20,10 @@ pub mod systemd;
 
 pub use disk_space::DiskSpace;
 pub use guard::Guard;
-pub use launch::{Launch, Program, check_container};
+pub use launch::{DEFAULT_PATH, Launch, Program, check_container};
 pub use link::{KeeperHome, Link, LinkEvent};
 pub use log::{LogPosition, LogReader, Stream, discard_logs};
 pub use podman_service::start_podman_service;
-pub use process::{boot_id, join, signal, stop};
+pub use process::{boot_id, child_of, is_run_by, join, signal, stop};
 pub use protocol::{Exec, Report};
-pub use state_dir::{PODMAN_SOCKET, StateDir, StateDirError};
+pub use state_dir::{PODMAN_SOCKET, StateDir, StateDirError, create_private_dir};

@@ -45,10 +45,15 @@ fn is_alive(process: &ProcessId) -> bool {
     identify(process.pid).is_ok_and(|found| found == *process)
 }
 
-/// Sends SIGTERM, waits up to `grace`, and kills what is left in `cgroup`. SIGTERM goes to `main`
+/// Sends `stop_signal`, waits up to `grace`, and kills what is left in `cgroup`. The signal goes to `main`
 /// or, without one, to every process. Someone may have moved `main` out of the cgroup,
 /// and removed that.
-pub fn stop(cgroup: Option<&Dir>, main: Option<&ProcessId>, grace: Duration) -> Result<(), cgroup::Error> {
+pub fn stop(
+    cgroup: Option<&Dir>,
+    main: Option<&ProcessId>,
+    stop_signal: i32,
+    grace: Duration,
+) -> Result<(), cgroup::Error> {
     let pidfds: Vec<OwnedFd> = match main {
         Some(main) => open(main).into_iter().collect(),
         None => {
@@ -63,7 +68,7 @@ pub fn stop(cgroup: Option<&Dir>, main: Option<&ProcessId>, grace: Duration) -> 
         }
     };
     let began = Instant::now();
-    signal_all(Signal::TERM);
+    signal_all(to_signal(stop_signal).unwrap_or(Signal::TERM));
     if let Some(cgroup) = cgroup {
         optional(cgroup.wait_until_empty(grace))?;
     }
@@ -77,6 +82,23 @@ pub fn stop(cgroup: Option<&Dir>, main: Option<&ProcessId>, grace: Duration) -> 
         optional(cgroup.kill())?;
     }
     Ok(())
+}
+
+fn to_signal(number: i32) -> Option<Signal> {
+    // SAFETY: the signal is only sent to other processes, so it cannot disturb this one's C library.
+    (1..=nix::libc::SIGRTMAX()).contains(&number).then(|| unsafe { Signal::from_raw_unchecked(number) })
+}
+
+/// Identifies the process `pid`, if it is a child of `parent`.
+pub fn child_of(parent: &ProcessId, pid: i32) -> Option<ProcessId> {
+    let child = identify(pid).ok()?;
+    (Process::new(pid).ok()?.stat().ok()?.ppid == parent.pid && is_alive(parent)).then_some(child)
+}
+
+/// Whether the process has this user as its real, effective and saved one.
+pub fn is_run_by(pid: i32, uid: u32) -> bool {
+    let status = Process::new(pid).and_then(|process| process.status());
+    status.is_ok_and(|status| [status.ruid, status.euid, status.suid] == [uid; 3])
 }
 
 /// With `group`, the signal also reaches the process's children, since each workload leads a process group.

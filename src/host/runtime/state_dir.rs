@@ -6,7 +6,8 @@
 //! podman.sock               while Podman is asked and its own socket is off
 //! daemon.lock, keeper.lock  held while each runs
 //! keeper.sock, keeper.log
-//! pods/<uid>/<container>/   run.json, the output pipes, and logs
+//! pods/<uid>/<container>/   run.json, the output pipes, logs, and the launcher's folder run-<number>
+//! pods/<uid>/_volumes/      the pod's emptyDir volumes
 //! ```
 
 use std::fs::{DirBuilder, File};
@@ -22,6 +23,8 @@ use nix::unistd::geteuid;
 use crate::model::Uid;
 
 pub const PODMAN_SOCKET: &str = "podman.sock";
+/// No container's name has an underscore.
+const VOLUMES: &str = "_volumes";
 
 #[derive(Debug, thiserror::Error)]
 pub enum StateDirError {
@@ -97,7 +100,18 @@ impl StateDir {
         self.pods().join(pod.to_string()).join(container)
     }
 
-    /// Removes a pod's logs and records.
+    /// The folder is made before anything is mounted for a pod of images, even if that has no volume.
+    pub fn volumes(&self, pod: Uid) -> PathBuf {
+        self.container(pod, VOLUMES)
+    }
+
+    /// There is one for each pod that may have mounts, whether or not the store knows that pod.
+    pub fn all_volumes(&self) -> Vec<PathBuf> {
+        let pods = self.pods().read_dir().into_iter().flatten().flatten();
+        pods.map(|pod| pod.path().join(VOLUMES)).filter(|folder| folder.exists()).collect()
+    }
+
+    /// Removes a pod's logs, records and volumes.
     pub fn discard(&self, pod: Uid) -> Result<(), StateDirError> {
         match std::fs::remove_dir_all(self.pods().join(pod.to_string())) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(self.error(cause)),
@@ -155,7 +169,7 @@ impl StateDir {
     }
 }
 
-pub(super) fn create_private_dir(path: &Path) -> io::Result<()> {
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 

@@ -27,11 +27,10 @@ use crate::model::{
     Annotations, File, Invalid, OwnerExit, OwnerKind, OwnerOom, PodSpec, Resource, RunningWorkload,
     ShareScale, Value, reject,
 };
-use api::Api;
 use names::NameCache;
 use settings::{Engine, HostConfig, MIN_MEMORY};
 
-pub use api::Endpoint;
+pub use api::{Api, Endpoint};
 
 /// What sets one engine apart from another.
 pub struct EngineKind {

@@ -8,6 +8,7 @@
 mod adopted;
 mod docker;
 mod engine;
+mod image;
 pub mod patterns;
 mod plain_cgroup;
 mod podman;
@@ -20,25 +21,27 @@ use std::time::Duration;
 
 use crate::host::actuate::PodCgroups;
 use crate::host::cgroup::{self, BrakeWatch, ChainReader, EditWatch, Root};
+use crate::host::launcher::Launcher;
 use crate::host::runtime::{Guard, Link, StateDir};
 use crate::model::{
     ADOPT_ANNOTATION, Adoption, Annotations, Credentials, Invalid, Level, LimitChain, Owner, Pod,
     PodDefinition, PodSpec, Usage, did_you_mean, reject,
 };
-use crate::node::{PodFact, RunReport};
+use crate::node::{PodFact, PullReport, RunReport};
 
 #[cfg(test)]
 pub use adopted::Following;
 pub use adopted::{
     Adopted, AdoptedKind, Inventory, Listing, Names, OnChange, OwnerContext, Owners, ProbePlace,
 };
+pub use image::ImageStore;
 pub use systemd::lift_unit_brakes;
 
 pub static ADOPTED_KINDS: &[&AdoptedKind] =
     &[&systemd::KIND, &docker::KIND, &podman::KIND, &plain_cgroup::KIND];
 
 /// The first kind that matches a pod runs it. `process` matches every pod, so it stays last.
-static STARTED_KINDS: &[&StartedKind] = &[&process::KIND];
+static STARTED_KINDS: &[&StartedKind] = &[&image::KIND, &process::KIND];
 
 /// What runs in one pod.
 pub trait Workload {
@@ -53,6 +56,10 @@ pub trait Workload {
     fn usage(&self, container: usize) -> Result<Usage, cgroup::Error>;
     /// Reads the limits of the cgroups that the container's processes are in, or would be in if it ran.
     fn limit_chain(&self, container: usize, reader: &mut ChainReader) -> Result<LimitChain, cgroup::Error>;
+    /// Does the work of `Task::PullImage`. It returns `None` for a kind that has no images.
+    fn pull(&self, _container: usize, _run: u32) -> Option<PullReport> {
+        None
+    }
     /// Starts the container's next run. Returns the result, or `None` if the keeper reports it later.
     fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact>;
     /// Returns once the container has stopped. It is no error if it had stopped already.
@@ -126,6 +133,8 @@ pub struct Runtime {
     pub root: Arc<Root>,
     pub state_dir: Arc<StateDir>,
     pub keeper: Arc<Link>,
+    pub launcher: Launcher,
+    pub images: ImageStore,
     /// `None` if the kernel had no inotify instance to spare.
     pub edits: Option<EditWatch>,
     /// `None` for the same cause. The brakes are then polled.

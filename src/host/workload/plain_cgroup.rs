@@ -121,6 +121,6 @@ impl Manager for PlainCgroup {
 
     fn stop(&self, path: &str, grace: Duration) -> Result<(), String> {
         let dir = optional(Dir::open(Path::new(path))).map_err(|why| why.to_string())?;
-        runtime::stop(dir.as_ref(), None, grace).map_err(|why| why.to_string())
+        runtime::stop(dir.as_ref(), None, nix::libc::SIGTERM, grace).map_err(|why| why.to_string())
     }
 }

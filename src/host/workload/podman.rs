@@ -3,13 +3,16 @@
 //! Podman has no daemon. If its socket is switched off, resizelet starts Podman's service on a socket of its own,
 //! and the service ends by itself when it is idle.
 
+use std::fmt::Display;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
 use super::adopted::{AdoptedKind, Manager, OWNER_TIMEOUT, OwnerContext, UNDER_SYSTEMD};
-use super::engine::{Endpoint, EngineClient, EngineKind};
+use super::engine::{Api, Endpoint, EngineClient, EngineKind};
 use crate::host::{paths, runtime};
 use crate::model::{Capabilities, OwnerKind};
 
@@ -39,23 +42,39 @@ pub static KIND: AdoptedKind = AdoptedKind {
 static ENGINE: EngineKind =
     EngineKind { program: "Podman", owner: &KIND.owner, cgroup_prefixes: &["libpod-", "libpod-payload-"] };
 
+pub const LIBPOD: &str = "/v4.0.0/libpod";
+
+/// It is held while the service is started, so that there is only one.
+static STARTING: Mutex<()> = Mutex::new(());
+
 const IDLE_SECONDS: u32 = 10;
 const START_POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 fn new_manager(context: &OwnerContext) -> Arc<dyn Manager> {
-    let endpoint = PodmanSocket {
-        configured: context.podman_socket.clone(),
-        own: context.state_dir.join(runtime::PODMAN_SOCKET),
-        starting: Mutex::default(),
-    };
+    let endpoint = PodmanSocket::new(context.podman_socket.clone(), &context.state_dir);
     Arc::new(EngineClient::new(&ENGINE, endpoint, Arc::clone(&context.mount), &context.state_dir))
+}
+
+/// A client for the calls that only Podman has, whose paths begin with [`LIBPOD`].
+pub fn api(configured: Option<PathBuf>, state_dir: &Path) -> Api {
+    Api { program: ENGINE.program, endpoint: Box::new(PodmanSocket::new(configured, state_dir)) }
+}
+
+/// Makes any text one part of a path or a query.
+pub fn encoded(text: &str) -> impl Display {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
 }
 
 struct PodmanSocket {
     configured: Option<PathBuf>,
     /// It lies in the state folder, which nobody else may enter.
     own: PathBuf,
-    starting: Mutex<()>,
+}
+
+impl PodmanSocket {
+    fn new(configured: Option<PathBuf>, state_dir: &Path) -> Self {
+        Self { configured, own: state_dir.join(runtime::PODMAN_SOCKET) }
+    }
 }
 
 impl Endpoint for PodmanSocket {
@@ -65,7 +84,7 @@ impl Endpoint for PodmanSocket {
         {
             return Ok(socket);
         }
-        let _starting = self.starting.lock().unwrap_or_else(PoisonError::into_inner);
+        let _starting = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         if !listens(&self.own) {
             start_service(&self.own)?;
         }

@@ -12,14 +12,14 @@ pub const QOS_ANNOTATION: &str = "resizelet/qos";
 pub const ADOPT_ANNOTATION: &str = "resizelet/adopt";
 pub const EVICTABLE_ANNOTATION: &str = "resizelet/evictable";
 const PROTECTION: &str = "resizelet/memory-protection";
-const THROTTLING: &str = "resizelet/memory-throttling-factor";
+pub const THROTTLING_ANNOTATION: &str = "resizelet/memory-throttling-factor";
 pub const CEILING_ANNOTATION: &str = "resizelet/memory-ceiling";
 pub const BOOST_ANNOTATION: &str = "resizelet/startup-boost";
 const BOOST_TIMEOUT: &str = "resizelet/startup-boost-timeout";
 const ALL: [&str; 8] = [
     QOS_ANNOTATION,
     PROTECTION,
-    THROTTLING,
+    THROTTLING_ANNOTATION,
     CEILING_ANNOTATION,
     ADOPT_ANNOTATION,
     EVICTABLE_ANNOTATION,
@@ -27,6 +27,11 @@ const ALL: [&str; 8] = [
     BOOST_TIMEOUT,
 ];
 const DEFAULT_BOOST_TIMEOUT: Duration = Duration::from_mins(2);
+
+/// Whether the key of a label or an annotation is one of resizelet's own.
+pub fn is_reserved_key(key: &str) -> bool {
+    key.to_ascii_lowercase().starts_with("resizelet/")
+}
 
 /// Which file protects a pod's memory request from reclaim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,9 +83,7 @@ pub struct Annotations {
 impl Annotations {
     pub fn parse(annotations: &BTreeMap<String, String>) -> Result<Self, Invalid> {
         let mut parsed = Self::default();
-        for (key, value) in
-            annotations.iter().filter(|(key, _)| key.to_ascii_lowercase().starts_with("resizelet/"))
-        {
+        for (key, value) in annotations.iter().filter(|(key, _)| is_reserved_key(key)) {
             parsed.set(key, value).map_err(|why| why.within(format_args!("annotation {key:?}")))?;
         }
         if parsed.boost_timeout.is_some() && parsed.boost.is_none() {
@@ -101,8 +104,8 @@ impl Annotations {
             (PROTECTION, "low") => self.protection = Some(Protection::Low),
             (PROTECTION, "min") => self.protection = Some(Protection::Min),
             (PROTECTION, _) => reject!("{value:?} is not one of none, low and min"),
-            (THROTTLING, "none") => self.throttling = Some(None),
-            (THROTTLING, _) => self.throttling = Some(Some(value.parse()?)),
+            (THROTTLING_ANNOTATION, "none") => self.throttling = Some(None),
+            (THROTTLING_ANNOTATION, _) => self.throttling = Some(Some(value.parse()?)),
             (CEILING_ANNOTATION, _) => self.ceiling = Some(parse_ceiling(value)?),
             (ADOPT_ANNOTATION, _) => self.adopts = Some(value.to_owned()),
             (EVICTABLE_ANNOTATION, "true" | "false") => self.evictable = value == "true",

@@ -16,6 +16,9 @@ pub struct Event {
     pub uid: Uid,
     pub reason: EventReason,
     pub message: String,
+    /// If the message holds JSON, this says the same in words, with the old and the new values.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub summary: Option<String>,
     /// This is the author of the change that the event reports.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub author: Option<Arc<Author>>,
@@ -66,6 +69,9 @@ pub enum EventReason {
     Recreating,
     ControllerWarning,
     NotAdopted,
+    Pulling,
+    Pulled,
+    DeadlineExceeded,
 }
 
 impl EventReason {
@@ -78,6 +84,8 @@ impl EventReason {
         !matches!(
             self,
             Self::Admitted
+                | Self::Pulling
+                | Self::Pulled
                 | Self::Started
                 | Self::Exited
                 | Self::Killing

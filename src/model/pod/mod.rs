@@ -7,21 +7,27 @@ pub mod author;
 pub mod boost;
 pub mod capabilities;
 pub mod ceiling;
+pub mod confinement;
 mod declared;
 pub mod event;
 pub mod hold;
 pub mod hook;
+pub mod image;
 pub mod leftover;
 pub mod loan;
+pub mod metadata_edit;
 pub mod name;
 pub mod oom;
 pub mod outcome;
 pub mod parking;
 pub mod readiness;
 pub mod run;
+pub mod security;
 pub mod spec;
 pub mod status;
 pub mod validate;
+mod variables;
+pub mod volume;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -177,6 +183,7 @@ impl Pod {
                 boot_id,
                 started_at: None,
                 finished_at: None,
+                deadline_exceeded_at: None,
                 unthrottled: false,
                 brakes: BrakeStatus::default(),
                 adoption: None,
@@ -209,4 +216,9 @@ impl Pod {
     pub fn container_indices(&self) -> Range<usize> {
         0..self.spec.containers.len()
     }
+}
+
+/// A field that has its default is left out of the store.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

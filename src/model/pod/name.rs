@@ -28,6 +28,13 @@ impl PodKey {
         Ok(Self { namespace: namespace.to_owned(), name: name.to_owned() })
     }
 
+    /// Appends eight characters, which `random` chooses, to `prefix`. They have no vowels, so they spell no word.
+    pub fn generated(namespace: &str, prefix: &str, random: u64) -> Result<Self, Invalid> {
+        const CHARACTERS: &[u8; 27] = b"bcdfghjklmnpqrstvwxz2456789";
+        let suffix = (0..8).map(|place| char::from(CHARACTERS[(random / 27_u64.pow(place) % 27) as usize]));
+        Self::new(namespace, &prefix.chars().chain(suffix).collect::<String>())
+    }
+
     /// Makes a pod's name of any text, such as a unit's name. A number is added to a name that `is_taken`.
     pub fn derived_from(namespace: &str, text: &str, is_taken: impl Fn(&Self) -> bool) -> Self {
         let words = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());

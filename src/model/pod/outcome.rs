@@ -31,6 +31,41 @@ pub enum AdmissionFailure {
     Unrestartable(String),
     /// The request is infeasible, because the owner of the adopted pod cannot apply it. The text says why.
     Unsupported(String),
+    /// A new pod is deferred, although the node may have room for it. The text says why.
+    Queued(String),
+}
+
+/// What a new pod has to wait for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Blocker {
+    /// The failure is a deferral.
+    Room(AdmissionFailure),
+    /// The text says which quota, and how much of it is used.
+    Quota(String),
+    /// It would take room or quota that this pod of a higher priority waits for.
+    Priority { pod: PodKey, priority: i32 },
+}
+
+impl Blocker {
+    pub const NAMES: [&str; 3] = ["Room", "Quota", "Priority"];
+
+    pub fn name(&self) -> &'static str {
+        Self::NAMES[match self {
+            Self::Room(_) => 0,
+            Self::Quota(_) => 1,
+            Self::Priority { .. } => 2,
+        }]
+    }
+
+    pub fn into_failure(self) -> AdmissionFailure {
+        match self {
+            Self::Room(failure) => failure,
+            Self::Quota(why) => AdmissionFailure::Queued(why),
+            Self::Priority { pod, priority } => AdmissionFailure::Queued(format!(
+                "what is free is kept for {pod}, which waits with the higher priority {priority}"
+            )),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,12 +99,14 @@ impl AdmissionFailure {
     pub fn shortfalls(&self) -> &[Shortfall] {
         match self {
             Self::Deferred(shortfalls) | Self::Infeasible(shortfalls) => shortfalls,
-            Self::AwaitsLender { .. } | Self::Unrestartable(_) | Self::Unsupported(_) => &[],
+            Self::AwaitsLender { .. } | Self::Unrestartable(_) | Self::Unsupported(_) | Self::Queued(_) => {
+                &[]
+            }
         }
     }
 
     pub fn is_deferred(&self) -> bool {
-        matches!(self, Self::Deferred(_) | Self::AwaitsLender { .. })
+        matches!(self, Self::Deferred(_) | Self::AwaitsLender { .. } | Self::Queued(_))
     }
 }
 
@@ -80,7 +117,7 @@ impl fmt::Display for AdmissionFailure {
                 f,
                 "the resizePolicy of container {name:?} asks for a restart, and it holds processes that resizelet did not start; end those, and ask again"
             )?;
-        } else if let Self::Unsupported(why) = self {
+        } else if let Self::Unsupported(why) | Self::Queued(why) = self {
             f.write_str(why)?;
         } else if let Self::AwaitsLender { lender, obstacle } = self {
             write!(f, "it waits for {lender} to give up the room")?;

@@ -65,7 +65,10 @@ impl Pod {
     /// Returns `None` for a container whose command is not run, because it could never pass a probe.
     pub fn readiness_probe(&self, index: usize) -> Option<&ReadinessProbe> {
         let container = &self.spec.containers[index];
-        let runs_command = || self.spec.runs_process(index) && !container.command.is_empty();
+        let runs_command = || {
+            self.spec.image_to_run(index).is_some()
+                || (self.spec.runs_process(index) && !container.command.is_empty())
+        };
         container.readiness_probe.as_ref().filter(|_| self.capabilities().started_by_owner || runs_command())
     }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Resources, Uid};
+use crate::model::{Pod, Resources, Uid};
 
 /// Identifies one process permanently. A pid alone is not enough, because the kernel reuses pids.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,21 @@ pub enum ExitReason {
     StartError,
     /// Nobody saw the exit: the machine or the keeper went down first.
     Unknown,
+}
+
+impl Run {
+    /// The next run of a container, which has failed before the keeper was asked.
+    pub fn not_started(pod: &Pod, index: usize, why: String, at: Timestamp) -> Self {
+        Self {
+            pod: pod.uid,
+            container: pod.spec.containers[index].name.clone(),
+            number: pod.status.containers[index].runs + 1,
+            resources: pod.status.actuated.with_inherited_limits(index),
+            started_at: at,
+            process: None,
+            exit: Some(Exit::not_started(why, at)),
+        }
+    }
 }
 
 impl Exit {

@@ -1,11 +1,14 @@
 //! What a user declares about a pod.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
 use crate::model::{
-    Amounts, Hook, Invalid, Level, PerResource, PodKey, ReadinessProbe, Resource, Resources, Sizing, reject,
+    Amounts, Hook, ImageOptions, Invalid, Level, PerResource, PodImages, PodKey, ReadinessProbe, Resource,
+    Resources, Sizing, duration_text, reject,
 };
 
 /// A pod as a manifest or a request states it.
@@ -50,6 +53,35 @@ pub struct PodSpec {
     /// A client streams the pod's whole output, so more of the output is kept.
     #[serde(default)]
     pub attached: bool,
+    /// If this is set, a container that names an image runs that image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub images: Option<Box<PodImages>>,
+    /// The pod is ended once it has run for this long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub active_deadline_seconds: Option<u32>,
+    /// The standard input of the pod's one container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<CallerPipe>,
+    /// The daemon sets this if the pod's creator is no admin.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<Confinement>,
+}
+
+/// A pipe that the process which creates a pod holds open.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallerPipe {
+    /// The daemon takes this from the socket. It is 0 until then.
+    pub pid: i32,
+    pub descriptor: u32,
+    /// It tells the pipe from whatever may have that pid and descriptor later.
+    pub inode: u64,
+}
+
+/// A confined pod has only the rights of its creator, and its processes can gain no others.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Confinement {
+    /// The supplementary groups that the creator's process had.
+    pub groups: Vec<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +110,10 @@ impl Default for PodSpec {
             priority_class: None,
             preemption_policy: PreemptionPolicy::default(),
             attached: false,
+            images: None,
+            active_deadline_seconds: None,
+            stdin: None,
+            confinement: None,
         }
     }
 }
@@ -99,6 +135,8 @@ pub struct ContainerSpec {
     pub readiness_probe: Option<ReadinessProbe>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<Hook>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub image_options: ImageOptions,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,7 +169,13 @@ impl PodSpec {
     /// Returns whether resizelet starts a process for the container. If not, the container is an empty
     /// cgroup.
     pub fn runs_process(&self, index: usize) -> bool {
-        self.host_process || self.containers[index].image.is_none()
+        self.host_process || self.images.is_some() || self.containers[index].image.is_none()
+    }
+
+    /// Says why a pod that is past its deadline has been ended.
+    pub fn deadline_message(&self) -> String {
+        let time = Duration::from_secs(self.active_deadline_seconds.unwrap_or(0).into());
+        format!("stopped because it had run for its timeout of {}", duration_text(time))
     }
 
     pub fn indices_of(&self, role: Role) -> impl DoubleEndedIterator<Item = usize> {
@@ -225,6 +269,8 @@ impl PodSpec {
                 "terminationGracePeriodSeconds",
                 self.termination_grace_seconds == other.termination_grace_seconds,
             ),
+            ("activeDeadlineSeconds", self.active_deadline_seconds == other.active_deadline_seconds),
+            ("volumes or securityContext", self.images == other.images),
         ]);
         let in_containers = self.first_in_containers(other, |ours, theirs| {
             first_unequal(&[
@@ -236,6 +282,9 @@ impl PodSpec {
                 ("runAsUser", ours.run_as_user == theirs.run_as_user),
                 ("readinessProbe", ours.readiness_probe == theirs.readiness_probe),
                 ("resizeHook", ours.hook == theirs.hook),
+                ("imagePullPolicy", ours.image_options.pull_policy == theirs.image_options.pull_policy),
+                ("volumeMounts", ours.image_options.mounts == theirs.image_options.mounts),
+                ("securityContext", ours.image_options.security == theirs.image_options.security),
             ])
         });
         self.first_difference_in_sizing_rules(other).or(in_pod.map(str::to_owned)).or(in_containers)

@@ -5,8 +5,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
 use crate::model::{
-    Adoption, BrakeStatus, Exit, Hold, HookState, Level, Obstacle, Pod, ProcessId, Resource, Resources,
+    Adoption, BrakeStatus, Exit, Hold, HookState, Level, Obstacle, Pod, ProcessId, Pull, Resource, Resources,
     RestartPolicy, Role, Sizing, TrialUnderWay, Usage,
 };
 
@@ -25,6 +26,8 @@ pub struct Status {
     pub started_at: Option<Timestamp>,
     /// When the pod had ended, by itself or by eviction, and gave back its room.
     pub finished_at: Option<Timestamp>,
+    /// When the pod began to end, because it had run for its `active_deadline_seconds`.
+    pub deadline_exceeded_at: Option<Timestamp>,
     /// The pod's own cgroup stalled under `memory.high`, and has none for as long as a container runs.
     pub unthrottled: bool,
     pub brakes: BrakeStatus,
@@ -38,6 +41,9 @@ pub struct InProgress {
     pub obstacle: Option<Obstacle>,
     pub generation: u64,
     pub since: Timestamp,
+    /// The size that was in force when the resize began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Box<Sizing>>,
     /// This is not stored, because no trial outlives its daemon.
     #[serde(skip)]
     pub trial: Option<TrialUnderWay>,
@@ -45,7 +51,7 @@ pub struct InProgress {
 
 impl InProgress {
     pub fn new(generation: u64, since: Timestamp) -> Self {
-        Self { obstacle: None, generation, since, trial: None }
+        Self { obstacle: None, generation, since, from: None, trial: None }
     }
 }
 
@@ -85,6 +91,12 @@ pub struct ContainerStatus {
     pub hook_state: Option<HookState>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub final_usage: Option<FinalUsage>,
+    /// The id of the image from which its latest root folder was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_id: Option<String>,
+    /// This is not stored, because a new daemon pulls anew.
+    #[serde(skip)]
+    pub pull: Option<Box<Pull>>,
 }
 
 /// What a container had used in all its runs when its pod ended.
@@ -138,10 +150,6 @@ pub enum Phase {
     Failed,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
 impl ContainerStatus {
     pub fn is_running(&self) -> bool {
         matches!(self.state, ContainerState::Running { .. })
@@ -189,10 +197,11 @@ impl Pod {
         self.spec.indices_of(role).map(|index| &self.status.containers[index])
     }
 
-    /// Whether it is deleted or evicted, or has no app container that will run again.
+    /// Whether it is deleted, evicted or past its deadline, or has no app container that will run again.
     pub fn is_ending(&self) -> bool {
         self.intent.deletion.is_some()
             || self.admission.eviction.is_some()
+            || self.status.deadline_exceeded_at.is_some()
             || self.statuses_of(Role::App).all(|app| app.final_exit_code().is_some())
             || self.statuses_of(Role::Init).any(|init| init.final_exit_code().is_some_and(|code| code != 0))
     }
@@ -202,6 +211,7 @@ impl Pod {
             let begun = self.statuses_of(Role::App).any(|app| app.runs > 0);
             if begun { Phase::Running } else { Phase::Pending }
         } else if self.admission.eviction.is_none()
+            && self.status.deadline_exceeded_at.is_none()
             && self.statuses_of(Role::App).all(|app| app.final_exit_code() == Some(0))
         {
             Phase::Succeeded
@@ -298,7 +308,7 @@ impl Pod {
     }
 
     /// How long the containers of an ending pod still have to exit. They share one grace period. If
-    /// the pod is both deleted and evicted, the period that runs out first counts.
+    /// the pod ends for several causes, the period that runs out first counts.
     pub fn grace_left(&self, now: Timestamp) -> Duration {
         let left = |since: Timestamp, seconds: u32| {
             let elapsed = now.duration_since(since).try_into().unwrap_or_default();
@@ -307,6 +317,7 @@ impl Pod {
         let own_seconds = self.spec.termination_grace_seconds;
         let deleted = self.intent.deletion.as_ref().map(|deletion| left(deletion.at, deletion.grace_seconds));
         let evicted = self.admission.eviction.as_ref().map(|eviction| left(eviction.at, own_seconds));
-        deleted.into_iter().chain(evicted).min().unwrap_or(left(now, own_seconds))
+        let overdue = self.status.deadline_exceeded_at.map(|at| left(at, own_seconds));
+        [deleted, evicted, overdue].into_iter().flatten().min().unwrap_or(left(now, own_seconds))
     }
 }

@@ -66,6 +66,14 @@ impl PodDefinition {
             check_container(container, self.spec.restart_policy, annotations.adopts.is_some())
                 .map_err(|why| why.within(self.spec.describe(Level::Container(index))))?;
         }
+        if self.spec.active_deadline_seconds == Some(0) {
+            reject!("activeDeadlineSeconds must be at least 1");
+        } else if self.spec.stdin.is_some()
+            && (self.spec.containers.len() > 1 || self.spec.restart_policy != RestartPolicy::Never)
+        {
+            reject!("a pod with standard input has one container, and the restartPolicy Never");
+        }
+        self.spec.check_images()?;
         validate_sizing(&self.spec, &self.sizing)
     }
 
@@ -74,6 +82,13 @@ impl PodDefinition {
             reject!("an adopted pod has one container, and no pod-level resources");
         } else if self.spec.containers.iter().any(|container| !container.command.is_empty()) {
             reject!("an adopted pod has no command: its owner runs it");
+        } else if self.spec.images.is_some()
+            || self.spec.active_deadline_seconds.is_some()
+            || self.spec.stdin.is_some()
+        {
+            reject!(
+                "an adopted pod runs no image, and has no deadline and no standard input: its owner runs it"
+            );
         }
         Ok(())
     }

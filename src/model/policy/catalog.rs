@@ -208,6 +208,11 @@ impl Catalog {
         Ok(self.priority_classes.remove(name))
     }
 
+    /// The priority of a pod that asks for none.
+    pub fn default_priority(&self) -> i32 {
+        self.priority_classes.values().find(|class| class.global_default).map_or(0, |class| class.value)
+    }
+
     /// Sets a new pod's priority from the class that it names, or from the global default.
     pub fn resolve_priority(&self, spec: &mut PodSpec) -> Result<(), Invalid> {
         let classes: Vec<PriorityClass> = self.priority_classes().collect();

@@ -23,6 +23,8 @@ pub struct NodePolicy {
     pub trial_window: Duration,
     /// Pods that have ended count too, but they are removed to make way for new ones.
     pub max_pods: usize,
+    /// A new pod that names an image runs it, without being asked to.
+    pub runs_images: bool,
 }
 
 impl NodePolicy {

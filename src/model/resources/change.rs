@@ -149,6 +149,33 @@ pub struct Difference {
     pub to: Option<u64>,
 }
 
+impl Difference {
+    /// Returns a text such as `cpu 500m -> 2, memory limit 1Gi -> none`. A request and a limit with the same old and
+    /// new values are shown once. `containers` has the names of all the pod's containers.
+    pub fn describe_all(all: &[Self], containers: &[&str]) -> String {
+        let same_except_bound = |a: &Self, b: &Self| Self { bound: a.bound, ..*b } == *a;
+        let each = all.chunk_by(same_except_bound).filter_map(|group| {
+            let &Self { level, resource, bound, from, to } = group.first()?;
+            let bound = match bound {
+                _ if group.len() > 1 => "",
+                Bound::Request => " request",
+                Bound::Limit => " limit",
+            };
+            let note = if to == Some(0) && bound != " request" { " (no limit)" } else { "" };
+            let [from, to] = [from, to].map(|amount| {
+                amount.map_or("none".to_owned(), |amount| resource.quantity(amount).to_string())
+            });
+            let owner = match level {
+                Level::Pod => "pod-level ".to_owned(),
+                Level::Container(index) if containers.len() > 1 => format!("{} ", containers.get(index)?),
+                Level::Container(_) => String::new(),
+            };
+            Some(format!("{owner}{resource}{bound} {from} -> {to}{note}"))
+        });
+        each.collect::<Vec<_>>().join(", ")
+    }
+}
+
 impl Sizing {
     /// `other` must have the same containers.
     pub fn differences(&self, other: &Self) -> impl Iterator<Item = Difference> {

@@ -95,8 +95,11 @@ pub fn begin_actuation(state: &mut State, before: &Pod, now: Now) {
     state.edit(before.uid, Save::Now, |pod| {
         let hold_stays = before.holds().iter().any(|hold| is_untouched(hold, before, pod));
         let obstacle = hold_stays.then(|| Obstacle::Held(before.holds().to_vec()));
-        pod.status.in_progress =
-            Some(InProgress { obstacle, ..InProgress::new(pod.intent.generation, now.wall) });
+        pod.status.in_progress = Some(InProgress {
+            obstacle,
+            from: Some(Box::new(before.actual().clone())),
+            ..InProgress::new(pod.intent.generation, now.wall)
+        });
         claim_files(pod);
         if let Some(adoption) = &mut pod.status.adoption {
             adoption.drifted = adoption.has_outdated_limit();

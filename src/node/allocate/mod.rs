@@ -5,6 +5,7 @@ pub mod adoption;
 pub mod fit;
 pub mod namespace_rules;
 pub mod preemption;
+pub mod queue;
 pub mod resize_events;
 mod scheduler_session;
 

@@ -36,18 +36,10 @@ pub fn with_defaults(
     Ok(definition)
 }
 
+/// Checks what does not depend on other pods. Whether the quotas have room is for the queue to say.
 pub fn check_new_pod(state: &State, key: &PodKey, spec: &PodSpec, sizing: &Sizing) -> Result<(), Invalid> {
     check_limit_ranges(state, key, spec, None, sizing)?;
-    let mut quotas = state.catalog().quotas.of(&key.namespace).peekable();
-    if quotas.peek().is_none() {
-        return Ok(());
-    }
-    let used = quota_use(state, &key.namespace);
-    let own = QuotaUse::of_sizing(spec, sizing);
-    quotas.try_for_each(|quota| {
-        quota.require_values(spec, None, sizing)?;
-        quota.admit(used, used, own)
-    })
+    state.catalog().quotas.of(&key.namespace).try_for_each(|quota| quota.require_values(spec, None, sizing))
 }
 
 /// Checks a new size against the rules of every resize and the namespace's LimitRanges.

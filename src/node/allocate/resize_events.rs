@@ -1,16 +1,20 @@
 //! The events about a resize. Each is a short prefix and JSON, as the kubelet writes it, so that a
-//! program that parses the kubelet's events can parse these.
+//! program that parses the kubelet's events can parse these. Beside that, each says in words what changes.
 
 use serde::Serialize;
 
 use crate::formats::manifest::ResourceRequirements;
-use crate::model::{AdmissionFailure, EventReason, Obstacle, Pod, PodSpec, Resource, Sizing};
+use crate::model::{AdmissionFailure, Difference, EventReason, Obstacle, Pod, PodSpec, Resource, Sizing};
 use crate::node::now::Now;
 use crate::node::state::State;
 
 pub fn record_started(state: &mut State, pod: &Pod, now: Now) {
     let summary = Summary::new(&pod.spec, &pod.intent.desired, pod.intent.generation, None);
     state.record_for_request(pod, EventReason::ResizeStarted, summary.message("started"), now);
+    state.summarize_last_event(format!(
+        "resizing: {}",
+        change_in_words(pod, pod.actual(), &pod.intent.desired)
+    ));
 }
 
 pub fn record_pending(state: &mut State, pod: &Pod, failure: &AdmissionFailure, now: Now) {
@@ -23,16 +27,32 @@ pub fn record_pending(state: &mut State, pod: &Pod, failure: &AdmissionFailure, 
     let error = Some(failure.to_string());
     let summary = Summary::new(&pod.spec, &pod.intent.desired, pod.intent.generation, error);
     state.record_for_request(pod, reason, summary.message(what), now);
+    let outcome = if failure.is_deferred() { "deferred" } else { "infeasible" };
+    let change = change_in_words(pod, pod.actual(), &pod.intent.desired);
+    state.summarize_last_event(format!("{outcome}: {change}; {failure}"));
 }
 
 pub fn record_completed(state: &mut State, pod: &Pod, generation: u64, now: Now) {
     let summary = Summary::new(&pod.spec, &pod.admission.allocated, generation, None);
     state.record(pod, EventReason::ResizeCompleted, summary.message("completed"), now);
+    let before = pod.status.in_progress.as_ref().and_then(|in_progress| in_progress.from.as_deref());
+    let change = change_in_words(pod, before.unwrap_or(pod.actual()), &pod.admission.allocated);
+    state.summarize_last_event(format!("resized: {change}"));
 }
 
 pub fn record_error(state: &mut State, pod: &Pod, generation: u64, obstacle: &Obstacle, now: Now) {
     let summary = Summary::new(&pod.spec, &pod.admission.allocated, generation, Some(obstacle.to_string()));
     state.record(pod, EventReason::ResizeError, summary.message("error"), now);
+    let change = change_in_words(pod, pod.actual(), &pod.admission.allocated);
+    state.summarize_last_event(format!("not in force yet: {change}; {obstacle}"));
+}
+
+fn change_in_words(pod: &Pod, from: &Sizing, to: &Sizing) -> String {
+    let names: Vec<&str> = pod.spec.containers.iter().map(|container| &*container.name).collect();
+    match Difference::describe_all(&Vec::from_iter(from.differences(to)), &names) {
+        none if none.is_empty() => "its requests and limits stay as they are".to_owned(),
+        change => change,
+    }
 }
 
 #[derive(Serialize)]

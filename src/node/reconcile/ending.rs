@@ -43,6 +43,7 @@ pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<
     let discard = pod.intent.deletion.is_some();
     if next.is_empty()
         && work.is_idle()
+        && work.pulls.is_idle()
         && !work.brake_checks.is_running()
         && (discard || pod.status.finished_at.is_none())
     {
@@ -52,6 +53,7 @@ pub fn reconcile(state: &mut State, work: &mut Work, uid: Uid, now: Now) -> Vec<
     let why = match pod.admission.eviction {
         Some(_) => "because the pod is preempted",
         None if discard => "because the pod is deleted",
+        None if pod.status.deadline_exceeded_at.is_some() => "because the pod is past its deadline",
         None => "because the pod has ended",
     };
     for index in next {

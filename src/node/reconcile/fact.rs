@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::model::{
     Adoption, FinalUsage, HookCall, Leftover, Level, MemoryUsage, NodePolicy, Obstacle, PerLevel, PodValues,
-    Run, RunEnd, Uid,
+    PullFailure, Run, RunEnd, Uid,
 };
 use crate::sizing::brake::BrakeSample;
 
@@ -43,6 +43,7 @@ pub enum PodFact {
     /// The kernel has counted a memory event in a cgroup that a check has asked to watch.
     BrakeReached,
     BrakesChecked(BrakeReport),
+    Pulled(usize, PullReport),
     /// A run has begun or ended. Reporting it twice is harmless.
     Run(Box<Run>),
     Stopped(usize, Result<(), String>),
@@ -52,6 +53,18 @@ pub enum PodFact {
     SizeRestored(Result<(), String>),
     /// It has the usage of each container that could be read.
     TornDown(Result<Vec<Option<FinalUsage>>, String>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum PullReport {
+    /// The text says how much has arrived.
+    Downloading(String),
+    /// The run has its root folder. With `failed_pull`, that is of an image which may be out of date.
+    Ready {
+        image_id: String,
+        failed_pull: Option<String>,
+    },
+    Failed(PullFailure),
 }
 
 #[derive(Debug, Default)]

@@ -10,6 +10,7 @@ mod brake_wait;
 mod ceiling;
 mod containers;
 mod converge;
+mod deadline;
 mod drift;
 mod ending;
 mod fact;
@@ -22,6 +23,7 @@ mod obstacle;
 mod own_size;
 mod plan;
 mod progress;
+mod pulls;
 mod readiness;
 mod retention;
 mod retry;
@@ -46,7 +48,8 @@ use work::Work;
 pub use actual::note_reading_for_request;
 pub use converge::Preview;
 pub use fact::{
-    BrakeReport, Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, Rereads, RunReport,
+    BrakeReport, Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, PullReport, Rereads,
+    RunReport,
 };
 pub use plan::{Plan, PlannedBrake, TrialOptions, Write, ordered_writes};
 pub use runs::rerun_init_containers_after_reboot;
@@ -63,6 +66,7 @@ pub struct Reconciler {
 impl Reconciler {
     /// Decides the pod's next tasks. A step that edits the pod has it reconciled once more.
     pub fn reconcile(&mut self, state: &mut State, uid: Uid, now: Now) {
+        deadline::end_when_due(state, uid, now);
         let Some((pod, work)) = self.pod_and_work(state, uid) else {
             self.work.remove(&uid);
             return state.schedule().cancel_timers(uid);
@@ -174,10 +178,11 @@ fn reconcile_live_pod(state: &mut State, work: &mut Work, uid: Uid, now: Now) ->
     if state.ledger().get(uid).is_some_and(|pod| pod.is_awaited()) {
         return awaited::reconcile(state, work, uid, now);
     }
+    let mut tasks = work.pulls.pull_due(state, uid, now);
     start::adjust_boosts(state, work, uid, now);
     work.ceiling.follow(state, uid, work.files.values(), now);
     work.growth.admit(state, uid, &work.job, &mut work.retry, now);
-    let mut tasks = stop::stop_for_resize(state, work, uid, now);
+    tasks.extend(stop::stop_for_resize(state, work, uid, now));
     tasks.extend(work.hooks.call_due(state, uid, HookPhase::Before, &work.job));
     tasks.extend(converge::converge_files(state, work, uid, now));
     tasks.extend(work.hooks.call_due(state, uid, HookPhase::After, &work.job));
@@ -224,6 +229,7 @@ fn handle_pod_fact(state: &mut State, work: &mut Work, pod: &Pod, fact: PodFact,
             work.brake_checks.handle_checked(report.has_failed, now);
             work.ceiling.handle_samples(state, pod.uid, &report.samples, now);
         }
+        PodFact::Pulled(container, report) => work.pulls.handle_report(state, pod, container, report, now),
         PodFact::Run(run) => runs::handle_run(state, work, pod, &run, now),
         PodFact::StartedByOwner(result) => start::handle_started_by_owner(state, work, pod, result, now),
         PodFact::Stopped(container, result) => stop::handle_stopped(state, work, pod, container, result, now),

@@ -1,7 +1,7 @@
 //! What follows when a pod's allocation cannot be put into force: it is shown, and tried again.
 
 use super::work::Work;
-use crate::model::{Deletion, InProgress, Obstacle, Pod, Uid};
+use crate::model::{InProgress, Obstacle, Uid};
 use crate::node::allocate::resize_events;
 use crate::node::now::Now;
 use crate::node::state::{Save, State};
@@ -10,7 +10,7 @@ use crate::sizing::Cooldown;
 pub fn report(state: &mut State, work: &mut Work, uid: Uid, obstacle: Obstacle, now: Now) {
     let Some(pod) = state.pod(uid).filter(|pod| !pod.is_ending()) else { return };
     if pod.status.started_at.is_none() {
-        return undo_creation(state, &pod, obstacle.to_string(), now);
+        return state.undo_creation(&pod, obstacle.to_string(), now);
     }
     let obstacle = match obstacle {
         Obstacle::Held(found) => Obstacle::Held(work.cooldown.record_holds(pod.holds(), found)),
@@ -28,10 +28,4 @@ pub fn report(state: &mut State, work: &mut Work, uid: Uid, obstacle: Obstacle, 
     }
     in_progress.obstacle = Some(obstacle);
     state.edit(uid, Save::Later, |pod| pod.status.in_progress = Some(in_progress));
-}
-
-/// Deletes a new pod that could not be started, so that the failed request changes nothing.
-pub fn undo_creation(state: &mut State, pod: &Pod, why: String, now: Now) {
-    let grace_seconds = pod.spec.termination_grace_seconds;
-    state.mark_deleted(pod.uid, Deletion { at: now.wall, grace_seconds, failed_start: Some(why) });
 }

@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::obstacle::undo_creation;
 use super::work::Work;
 use crate::model::{
     ContainerState, ContainerStatus, Decrease, EventReason, Exit, ExitReason, Pod, RestartPolicy, Role, Run,
@@ -119,7 +118,7 @@ pub fn end_run(state: &mut State, work: &mut Work, uid: Uid, index: usize, mut e
             work.files.forget();
             let message = format!("container {name:?}: {}", exit.message);
             if pod.status.started_at.is_none() {
-                undo_creation(state, &pod, message.clone(), now);
+                state.undo_creation(&pod, message.clone(), now);
             }
             state.record(&pod, EventReason::Failed, message, now);
         }

@@ -22,6 +22,7 @@ pub fn adjust_boosts(state: &mut State, work: &mut Work, uid: Uid, now: Now) {
     if pod.intent.annotations.contains_key(BOOST_ANNOTATION) {
         for index in pod.container_indices() {
             if work.containers.is_due_to_start(&pod, index, now.steady)
+                && work.pulls.allows_start(&pod, index)
                 && boost::begin(state, uid, index, now)
             {
                 let deadline = now.steady + LONGEST_WAIT_FOR_BOOST;
@@ -67,7 +68,9 @@ fn start_by_keeper(state: &mut State, work: &mut Work, pod: &Pod, now: Now) -> V
         }
         return tasks;
     }
-    due.retain(|&index| has_its_limits(state.policy(), pod, files, index));
+    due.retain(|&index| {
+        work.pulls.allows_start(pod, index) && has_its_limits(state.policy(), pod, files, index)
+    });
 
     for index in due {
         work.containers.begin_start(index);

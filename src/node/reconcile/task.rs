@@ -35,6 +35,9 @@ pub enum Task {
     /// Thaw the cgroups that are no longer to be frozen, act on the listed ones and read them. Answer
     /// `BrakesChecked`.
     CheckBrakes(Vec<BrakeCheck>),
+    /// Get the container's image and make of it the root folder of this run, or get on with that for a moment.
+    /// Answer `Pulled`.
+    PullImage { container: usize, run: u32 },
     /// Have the keeper start the container's next run. It answers `Run`, or `AllRuns` if it was lost.
     Start { container: usize, oom_score_adj: i32 },
     /// Have the workload's owner start it, and answer `StartedByOwner`.
@@ -79,6 +82,7 @@ impl Task {
                 | Self::FindAwaited
                 | Self::ReadMemoryUsage
                 | Self::CheckBrakes(_)
+                | Self::PullImage { .. }
                 | Self::Start { .. }
                 | Self::StartByOwner
                 | Self::ProbeReadiness { .. }

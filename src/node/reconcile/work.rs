@@ -7,6 +7,7 @@ use super::drift::KnownFiles;
 use super::growth::EarlyGrowth;
 use super::hooks::Hooks;
 use super::job::CurrentJob;
+use super::pulls::Pulls;
 use super::readiness::Readiness;
 use super::retention::Retention;
 use super::retry::Retry;
@@ -22,6 +23,7 @@ pub struct Work {
     pub cooldown: Cooldown,
     pub growth: EarlyGrowth,
     pub containers: Containers,
+    pub pulls: Pulls,
     pub hooks: Hooks,
     pub readiness: Readiness,
     pub stalls: StallWatch,
@@ -44,6 +46,7 @@ impl Work {
             cooldown: Cooldown::default(),
             growth: EarlyGrowth::default(),
             containers: Containers::new(containers),
+            pulls: Pulls::new(containers),
             hooks: Hooks::new(containers),
             readiness: Readiness::new(containers),
             stalls: StallWatch::default(),

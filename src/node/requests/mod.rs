@@ -11,5 +11,5 @@ mod rules;
 mod update;
 
 pub use catalog::Effect;
-pub use create::CreateOptions;
+pub use create::{CreateOptions, Patience};
 pub use resize::{RequestOptions, ResizeOptions};

@@ -1,19 +1,21 @@
 //! Applying a definition to a pod that exists.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::ceiling::{self, AnnotationEdit, MemoryRequest};
 use super::resize::{RequestOptions, ResizeOptions, keep_size, resize_to};
 use crate::model::{
-    ADOPT_ANNOTATION, Annotations, Author, CEILING_ANNOTATION, Level, Pod, PodDefinition, PodSpec,
-    QOS_ANNOTATION, Resource, Sizing, Uid, reject,
+    ADOPT_ANNOTATION, Annotations, Author, CEILING_ANNOTATION, Level, MapEdit, MetadataEdit, Pod,
+    PodDefinition, PodKey, PodSpec, QOS_ANNOTATION, RULE_GENERATION_ANNOTATION, RULE_LABEL, Resource, Sizing,
+    Uid, is_reserved_key, reject,
 };
 use crate::node::Node;
 use crate::node::allocate::admission::begin_actuation;
 use crate::node::allocate::namespace_rules;
 use crate::node::now::Now;
 use crate::node::refusal::Refusal;
-use crate::node::state::Save;
+use crate::node::state::{Save, State};
 
 impl Node {
     /// Makes an existing pod match a definition: its resources, labels and annotations.
@@ -30,37 +32,100 @@ impl Node {
             keep_ceiling_with_limit(&mut definition, adopted);
             definition.fill_in(&adopted.unparked_sizing().containers[0]);
         }
-        let PodDefinition { key, labels, mut annotations, mut spec, sizing } =
-            namespace_rules::with_defaults(state, definition, present)?;
-        let pod = state.find_changeable(&key, options.expected)?;
+        let mut definition = namespace_rules::with_defaults(state, definition, present)?;
+        let PodDefinition { key, spec, .. } = &mut definition;
+        let pod = state.find_changeable(key, options.expected)?;
         spec.inherit_priority(&pod.spec);
-        let new_policy = Annotations::parse(&annotations)?;
-        if let Some(field) = changed_immutable_field(&pod, &spec, &new_policy) {
-            reject!(
-                "{key}: {field} cannot change; only resources, labels and annotations can. Delete the pod \
-                 to change the rest"
-            );
+        // An earlier version ignored this field, and the same manifest must not end the pod that it made.
+        if pod.spec.active_deadline_seconds.is_none() {
+            spec.active_deadline_seconds = None;
         }
-        let request = memory_request(&pod, &sizing, annotations.remove(CEILING_ANNOTATION), &options.author);
-        let edited = ceiling::edited(&pod, &sizing, request)?;
-        if sizing == *pod.base() {
-            keep_size(state, &edited, &options.author, now);
+        if spec.images.is_some() && pod.spec.images.is_none() {
+            reject!("{key} was created without running its images; to run them, delete it first");
+        }
+        make_match(state, &pod, definition, options, now)?;
+        Ok(pod.uid)
+    }
+
+    /// Changes some labels and annotations, and nothing else. `check` adds the rules of the pod's kind.
+    pub fn edit_metadata(
+        &mut self,
+        key: &PodKey,
+        edit: &MetadataEdit,
+        check: impl FnOnce(&PodDefinition) -> Result<(), Refusal>,
+        options: RequestOptions,
+        now: Now,
+    ) -> Result<Uid, Refusal> {
+        let state = &mut self.state;
+        let pod = state.find_expected(key, options.expected)?;
+        let mut keys = edit.labels.keys().chain(edit.annotations.keys());
+        if let Some(own) = keys.find(|key| [RULE_LABEL, RULE_GENERATION_ANNOTATION].contains(&key.as_str())) {
+            reject!("{key}: {own} is set only by an adoption rule");
+        }
+        let edited = |edit_of_map: &MapEdit, map| {
+            edit_of_map.applied_to(map, edit.overwrite).map_err(|why| why.within(key))
+        };
+        let definition = PodDefinition {
+            key: key.clone(),
+            labels: edited(&edit.labels, &pod.intent.labels)?,
+            annotations: edited(&edit.annotations, &pod.intent.annotations)?,
+            spec: PodSpec::clone(&pod.spec),
+            sizing: pod.base().clone(),
+        };
+        check(&definition)?;
+        if edit.annotations.keys().any(|key| is_reserved_key(key)) {
+            state.find_changeable(key, options.expected)?;
+            make_match(state, &pod, definition, options, now)?;
         } else {
-            let options = ResizeOptions { request: options, ..ResizeOptions::default() };
-            resize_to(state, &edited, sizing, options, now)?;
-        }
-        let kept = edited.intent.annotations.get_key_value(CEILING_ANNOTATION);
-        annotations.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
-        let has_new_policy = pod.policy() != Annotations::parse(&annotations).unwrap_or(new_policy);
-        state.edit(pod.uid, Save::Now, |pod| {
-            pod.intent.labels = labels.into();
-            pod.intent.annotations = annotations.into();
-        });
-        if has_new_policy {
-            begin_actuation(state, &pod, now);
+            store_metadata(state, pod.uid, definition.labels, definition.annotations);
         }
         Ok(pod.uid)
     }
+}
+
+fn make_match(
+    state: &mut State,
+    pod: &Pod,
+    definition: PodDefinition,
+    options: RequestOptions,
+    now: Now,
+) -> Result<(), Refusal> {
+    let PodDefinition { key, labels, mut annotations, spec, sizing } = definition;
+    let new_policy = Annotations::parse(&annotations)?;
+    if let Some(field) = changed_immutable_field(pod, &spec, &new_policy) {
+        reject!(
+            "{key}: {field} cannot change; only resources, labels and annotations can. Delete the pod \
+                 to change the rest"
+        );
+    }
+    let request = memory_request(pod, &sizing, annotations.remove(CEILING_ANNOTATION), &options.author);
+    let edited = ceiling::edited(pod, &sizing, request)?;
+    if sizing == *pod.base() {
+        keep_size(state, &edited, &options.author, now);
+    } else {
+        let options = ResizeOptions { request: options, ..ResizeOptions::default() };
+        resize_to(state, &edited, sizing, options, now)?;
+    }
+    let kept = edited.intent.annotations.get_key_value(CEILING_ANNOTATION);
+    annotations.extend(kept.map(|(key, value)| (key.clone(), value.clone())));
+    let has_new_policy = pod.policy() != Annotations::parse(&annotations).unwrap_or(new_policy);
+    store_metadata(state, pod.uid, labels, annotations);
+    if has_new_policy {
+        begin_actuation(state, pod, now);
+    }
+    Ok(())
+}
+
+fn store_metadata(
+    state: &mut State,
+    uid: Uid,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+) {
+    state.edit(uid, Save::Now, |pod| {
+        pod.intent.labels = labels.into();
+        pod.intent.annotations = annotations.into();
+    });
 }
 
 /// A definition without a memory limit keeps the pod's limit. It keeps the ceiling too, since without that the limit

@@ -44,6 +44,12 @@ impl EventLog {
         self.next += 1;
     }
 
+    pub fn summarize_last(&mut self, summary: String) {
+        if let Some(event) = self.recent.back_mut() {
+            event.summary = Some(summary);
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Event> {
         let mut older: Vec<&Event> = self.older.values().flatten().collect();
         older.sort_unstable_by_key(|event| event.sequence);

@@ -132,6 +132,12 @@ impl State {
         self.schedule.hint(uid, Hint::ResetBackOff);
     }
 
+    /// Deletes a new pod that could not be started, so that the failed request changes nothing.
+    pub fn undo_creation(&mut self, pod: &Pod, why: String, now: Now) {
+        let grace_seconds = pod.spec.termination_grace_seconds;
+        self.mark_deleted(pod.uid, Deletion { at: now.wall, grace_seconds, failed_start: Some(why) });
+    }
+
     pub fn remove(&mut self, uid: Uid) {
         self.ledger.remove(uid);
         self.events.forget(uid);
@@ -192,6 +198,10 @@ impl State {
         self.events.push(Event { author, ..event(&pod.key, pod.uid, reason, message, now) });
     }
 
+    pub fn summarize_last_event(&mut self, summary: String) {
+        self.events.summarize_last(summary);
+    }
+
     pub fn schedule(&mut self) -> &mut Schedule {
         &mut self.schedule
     }
@@ -220,7 +230,7 @@ impl State {
 }
 
 fn event(pod: &PodKey, uid: Uid, reason: EventReason, message: String, now: Now) -> Event {
-    Event { sequence: 0, at: now.wall, pod: pod.clone(), uid, reason, message, author: None }
+    Event { sequence: 0, at: now.wall, pod: pod.clone(), uid, reason, message, summary: None, author: None }
 }
 
 fn is_live(ledger: &Ledger, uid: Uid) -> bool {

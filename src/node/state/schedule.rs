@@ -19,6 +19,8 @@ pub enum Timer {
     Growth,
     BrakeCheck,
     BrakeDeadline,
+    Deadline,
+    Pull(usize),
     Readiness(usize),
     /// The container with this index may start.
     Start(usize),

@@ -53,7 +53,7 @@ impl Chaos {
         self.note(format_args!("release {}, restoring its limits: {restore}", pod.key.name));
         self.rules.adoption.note_release(pod, restore);
         let key = pod.key.clone();
-        let expected = Preconditions { uid: Some(pod.uid), generation: None };
+        let expected = Preconditions::of_uid(pod.uid);
         self.sim.send(async move |daemon| daemon.release(key, restore, expected).await)
     }
 

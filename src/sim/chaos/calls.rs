@@ -13,8 +13,8 @@ pub const WAIT: Duration = Duration::from_secs(5);
 
 pub struct OpenCall {
     pub call: Call<Answer>,
-    /// The requests of a new pod that is willing to wait for longer than a run lasts.
-    pub waits_for_room: Option<Amounts>,
+    /// The priority and the requests of a new pod that is willing to wait for longer than a run lasts.
+    pub waits_for_room: Option<(i32, Amounts)>,
     /// Whether the caller has asked to wait for no longer than [`WAIT`].
     pub has_deadline: bool,
 }
@@ -114,14 +114,18 @@ impl Chaos {
         Ok(())
     }
 
-    /// Once all has settled, only a new pod for which there is no room may still wait.
+    /// Once all has settled, only a new pod for which there is no room may still wait. Room that a waiting pod of a
+    /// higher priority needs does not count.
     pub(super) fn check_calls_converged(&mut self) -> Result<(), Broken> {
         let (charged, allocatable) = (self.sim.node().charged(), self.sim.node().policy().allocatable);
         for open in &self.calls {
-            let lacks_room = open.waits_for_room.is_some_and(|wanted| {
-                Resource::ALL
-                    .into_iter()
-                    .any(|resource| charged[resource] + wanted[resource] > allocatable[resource])
+            let lacks_room = open.waits_for_room.is_some_and(|(priority, wanted)| {
+                Resource::ALL.into_iter().any(|resource| {
+                    let waiting = self.calls.iter().filter_map(|other| other.waits_for_room);
+                    let ahead =
+                        waiting.filter(|&(other, _)| other > priority).map(|(_, kept)| kept[resource]);
+                    charged[resource] + ahead.sum::<u64>() + wanted[resource] > allocatable[resource]
+                })
             });
             require!(lacks_room, "answers: a caller still waits");
             self.rules.reached.count("new pods that wait for room", true);

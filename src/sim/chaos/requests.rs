@@ -45,8 +45,8 @@ impl Chaos {
         // An adopted pod takes the requests that it lacks from the unit's limits, so they are not known here.
         let wait = wait.map(|wait| if self.adopts(name) { WAIT } else { wait });
         self.note(format_args!("create {name}, waiting for {wait:?}: {:?}", definition.spec));
-        let waits_for_room =
-            (wait == Some(Duration::MAX)).then(|| definition.sizing.requests(&definition.spec));
+        let waits_for_room = (wait == Some(Duration::MAX))
+            .then(|| (definition.spec.priority, definition.sizing.requests(&definition.spec)));
         let call = self.sim.send(async move |daemon| daemon.create(definition, options, wait).await);
         Some(OpenCall { call, waits_for_room, has_deadline: false })
     }

@@ -14,7 +14,7 @@ fn with_rule(kind: &str, spec: &str) -> Sim {
 
 pub(super) fn add_rule(sim: &mut Sim, kind: &str, spec: &str) {
     let yaml = format!("apiVersion: v1\nkind: {kind}\nmetadata: {{name: rule}}\nspec: {spec}");
-    match manifest::read(yaml.as_bytes(), None).unwrap().remove(0).object {
+    match manifest::read(yaml.as_bytes(), Default::default()).unwrap().remove(0).object {
         Object::LimitRange(range) => sim.request(move |node, _| node.apply_limit_range(*range)).unwrap(),
         Object::Quota(quota) => sim.request(move |node, _| node.apply_quota(&quota)).unwrap(),
         other => panic!("{other:?}"),

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use crate::cli::client::{Clients, get_node, list_pods, list_rules};
 use crate::cli::render::output::{Format, print, print_object, print_stderr, warn};
+use crate::cli::selector::Selector;
 use crate::cli::workloads::{self, is_running, without_overlaps};
-use crate::cli::{Context, Exit, Failure, files};
+use crate::cli::{Context, Exit, Failure, files, pod_choice};
 use crate::formats::history_csv::{self, Histories};
 use crate::model::{Invalid, closest, parse_long_duration, reject};
 use crate::sizing::recommendation::UsageSummary;
@@ -25,6 +26,9 @@ pub struct Arguments {
     /// Pods, or targets as discover shows them [default: all]
     #[arg(value_name = "NAME|TARGET")]
     names: Vec<String>,
+    /// The pods with these labels, in place of names
+    #[arg(short = 'l', long, value_parser = Selector::parse_labels, conflicts_with = "history")]
+    selector: Option<Selector>,
     /// Take the usage from a CSV file, or - for standard input, with the columns time, name, cpu_millicores and
     /// memory_bytes; this needs no daemon
     #[arg(long, value_name = "FILE")]
@@ -47,7 +51,8 @@ fn parse_format(text: &str) -> Result<Format, Invalid> {
     }
 }
 
-pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
+pub async fn run(context: &Context, mut arguments: Arguments) -> Result<Exit, Failure> {
+    pod_choice::add_names(context, arguments.selector.as_ref(), &mut arguments.names).await?;
     let from_file = arguments.history.as_deref().map(|file| read_file(file, &arguments.names)).transpose()?;
     if let Some(histories) = from_file.as_ref().filter(|_| !arguments.apply) {
         let items =

@@ -25,25 +25,25 @@ pub fn node(node: &v1::Node, pods: Vec<v1::Pod>) -> String {
             &free,
         ])
     });
-    let active = pods
-        .iter()
-        .filter(|pod| matches!(pod.status.phase(), v1::Phase::Pending | v1::Phase::Running))
-        .map(|pod| {
-            let [cpu, memory] =
-                Resource::ALL.map(|resource| resource.quantity(proto::amounts(pod.status.charged)[resource]));
-            row([
-                &pod.metadata.namespace,
-                &pod.metadata.name,
-                &pod.spec.priority,
-                &cpu,
-                &memory,
-                &resize_state(pod),
-            ])
-        });
+    let active = pods.iter().filter(|pod| pod.is_active() && pod.status.waiting.is_none()).map(|pod| {
+        let [cpu, memory] =
+            Resource::ALL.map(|resource| resource.quantity(proto::amounts(pod.status.charged)[resource]));
+        row([
+            &pod.metadata.namespace,
+            &pod.metadata.name,
+            &pod.spec.priority,
+            &cpu,
+            &memory,
+            &resize_state(pod),
+        ])
+    });
     let queue = node.deferred.iter().filter_map(|entry| {
         let status = &pods.iter().find(|pod| pod.metadata.uid == entry.uid)?.status;
         let preemption = status.preemption.as_ref().map(describe_preemption).unwrap_or_default();
         Some(row([&entry.namespace, &entry.name, &status.resize.as_ref()?.message, &preemption]))
+    });
+    let waiting = pods.iter().filter_map(|PodView { metadata, spec, status }| {
+        Some(row([&metadata.namespace, &metadata.name, &spec.priority, &status.waiting.as_ref()?.message]))
     });
     let scheduler = match &node.scheduler {
         None => "none".to_owned(),
@@ -72,6 +72,11 @@ pub fn node(node: &v1::Node, pods: Vec<v1::Pod>) -> String {
             "Deferred resizes, in the order in which they are tried",
             row([&"Namespace", &"Name", &"Reason", &"Preemption"]),
             queue,
+        ),
+        listing(
+            "Waiting pods, in the order in which they are tried",
+            row([&"Namespace", &"Name", &"Priority", &"Reason"]),
+            waiting,
         ),
     ]
     .join("\n\n")

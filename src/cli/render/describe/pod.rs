@@ -58,8 +58,9 @@ pub fn pod(pod: &PodView, events: &[v1::Event], summaries: &BTreeMap<String, Usa
         conditions,
     ));
     let recent = events.iter().skip(events.len().saturating_sub(RECENT_EVENTS));
-    let recent = recent
-        .map(|event| row([&json::event_type(event), &event.reason, &age(event.time), &event_text(event)]));
+    let recent = recent.map(|event| {
+        row([&json::event_type(event), &event.reason, &age(event.time), &event_text(event, true)])
+    });
     sections.push(listing("Events", row([&"Type", &"Reason", &"Age", &"Message"]), recent));
     sections.join("\n\n")
 }
@@ -84,6 +85,9 @@ fn summary(pod: &PodView) -> String {
         row([&"Generation:", &metadata.generation]),
         row([&"Resize:", &resize]),
     ];
+    rows.extend(status.waiting.iter().map(|waiting| row([&"Waits Because:", &waiting.message])));
+    rows.extend(status.owner_uid.map(|uid| row([&"Owner:", &format_args!("user {uid}")])));
+    rows.extend(spec.active_deadline_seconds.map(|seconds| row([&"Timeout:", &format_args!("{seconds}s")])));
     if let Some(preemption) = &status.preemption {
         rows.push(row([&"Preemption:", &describe_preemption(preemption)]));
     }
@@ -171,7 +175,8 @@ fn describe_container(
         Some(State::Running(running)) => {
             format!("Running for {}, with no process that resizelet started", age(running.start_time))
         }
-        Some(State::Waiting(waiting)) => format!("Waiting: {}", waiting.reason),
+        Some(State::Waiting(waiting)) if waiting.message.is_empty() => format!("Waiting: {}", waiting.reason),
+        Some(State::Waiting(waiting)) => format!("Waiting: {}: {}", waiting.reason, waiting.message),
         Some(State::Terminated(exit)) => format!("Terminated: {}", ended(exit)),
         None => String::new(),
     };
@@ -190,8 +195,13 @@ fn describe_container(
         .map(|(resource, _)| format!("a change of {resource} restarts it"))
         .collect::<Vec<_>>()
         .join("; ");
+    let mounts = spec.image_options.iter().flat_map(|options| &options.volume_mounts).map(|mount| {
+        format!("{} from {} ({})", mount.mount_path, mount.name, if mount.read_only { "ro" } else { "rw" })
+    });
     let rows = [
         ("Image:", spec.image.clone()),
+        ("Image ID:", status.image_id.clone()),
+        ("Mounts:", Vec::from_iter(mounts).join(", ")),
         ("Command:", command_line(spec.command.iter().chain(&spec.args))),
         ("State:", current),
         ("Last State:", status.last_termination.as_ref().map(ended).unwrap_or_default()),

@@ -10,7 +10,7 @@ use crate::daemon::api::DESCRIPTORS;
 use crate::model::AccessRole;
 use crate::transport::{DialAddress, Dialer, TlsFlags, TlsListener};
 
-const READS: [&str; 12] = [
+const READS: [&str; 13] = [
     "GetHistory",
     "GetNode",
     "GetPod",
@@ -21,6 +21,7 @@ const READS: [&str; 12] = [
     "ListPods",
     "ListPriorityClasses",
     "ListResourceQuotas",
+    "ListWaitingPods",
     "ListWorkloads",
     "WatchPods",
 ];

@@ -19,7 +19,7 @@ fn adopting_pod(name: &str, cpu: &str) -> String {
 
 fn manifests(documents: &[&str]) -> Vec<crate::formats::manifest::Manifest> {
     let mut manifests = Manifests::default();
-    documents.iter().for_each(|text| manifests.add_file(text.as_bytes(), None).unwrap());
+    documents.iter().for_each(|text| manifests.add_file(text.as_bytes(), Default::default()).unwrap());
     manifests.into_sorted()
 }
 

@@ -5,6 +5,8 @@ use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
+use jiff::Timestamp;
+
 use super::{LOST_TAG, SEGMENT_BYTES, SEGMENTS, Stream, remove_segment, segment_path, segments};
 
 /// This exceeds the longest record, which is one read from a pipe.
@@ -32,11 +34,42 @@ pub struct LogReader {
     file: Option<File>,
     /// The reader removes the segments that it has finished, down to the usual number.
     release: bool,
+    times: Times,
+}
+
+/// What the reader does with the time at which a line was begun.
+#[derive(Default)]
+struct Times {
+    since: Option<Timestamp>,
+    are_shown: bool,
+    /// For each stream that is in the middle of a line, whether that line is wanted.
+    open_lines: [Option<bool>; 2],
+}
+
+impl Times {
+    /// Returns what goes before the text of a record, or `None` if the record is left out.
+    fn prefix(&mut self, time: &[u8], stream: Stream, ends_line: bool) -> Option<Vec<u8>> {
+        let is_recent = |since| {
+            str::from_utf8(time)
+                .ok()
+                .and_then(|text| text.parse::<Timestamp>().ok())
+                .is_some_and(|at| at >= since)
+        };
+        let open = &mut self.open_lines[stream as usize];
+        let is_wanted = open.unwrap_or_else(|| self.since.is_none_or(is_recent));
+        let begins_line = std::mem::replace(open, (!ends_line).then_some(is_wanted)).is_none();
+        is_wanted.then(|| if begins_line && self.are_shown { [time, b" "].concat() } else { Vec::new() })
+    }
 }
 
 impl LogReader {
     pub fn new(dir: PathBuf, position: LogPosition, release: bool) -> Self {
-        Self { dir, position, file: None, release }
+        Self { dir, position, file: None, release, times: Times::default() }
+    }
+
+    /// Leaves out the lines from before `since`, and with `are_shown` puts its time before each line.
+    pub fn with_times(self, since: Option<Timestamp>, are_shown: bool) -> Self {
+        Self { times: Times { since, are_shown, ..Times::default() }, ..self }
     }
 
     /// Reads the next output. The batch has no chunks if there is none yet.
@@ -63,8 +96,10 @@ impl LogReader {
             };
             let next = (is_removed || offset >= SEGMENT_BYTES).then(later).flatten();
 
-            self.position.offset +=
-                self.file.as_ref().map_or(Ok(0), |file| read_records(file, offset, &mut batch))?;
+            self.position.offset += self
+                .file
+                .as_ref()
+                .map_or(Ok(0), |file| read_records(file, offset, &mut self.times, &mut batch))?;
             let is_at_end = self.position.offset == offset;
             if !is_at_end && batch.chunks.is_empty() {
                 continue;
@@ -83,7 +118,7 @@ impl LogReader {
 
 /// Adds the whole records at `offset` to `batch`, and returns their length. It stops before a gap, which
 /// belongs to the next batch.
-fn read_records(file: &File, offset: u64, batch: &mut LogBatch) -> io::Result<u64> {
+fn read_records(file: &File, offset: u64, times: &mut Times, batch: &mut LogBatch) -> io::Result<u64> {
     let waiting = usize::try_from(file.metadata()?.len().saturating_sub(offset)).unwrap_or(READ_BYTES);
     let mut buffer = vec![0; waiting.min(READ_BYTES)];
     let length = file.read_at(&mut buffer, offset)?;
@@ -91,8 +126,8 @@ fn read_records(file: &File, offset: u64, batch: &mut LogBatch) -> io::Result<u6
     let mut taken = 0;
     for record in buffer[..whole].split_inclusive(|&byte| byte == b'\n') {
         taken += record.len();
-        let mut parts = record.splitn(4, |&byte| byte == b' ').skip(1);
-        let (Some(stream), Some(tag), Some(line)) = (parts.next(), parts.next(), parts.next()) else {
+        let mut parts = record.splitn(4, |&byte| byte == b' ');
+        let [Some(time), Some(stream), Some(tag), Some(line)] = std::array::from_fn(|_| parts.next()) else {
             continue;
         };
         if tag == LOST_TAG.as_bytes() {
@@ -104,9 +139,10 @@ fn read_records(file: &File, offset: u64, batch: &mut LogBatch) -> io::Result<u6
         }
         let stream = if stream == Stream::Stderr.name().as_bytes() { Stream::Stderr } else { Stream::Stdout };
         let text = if tag == b"P" { &line[..line.len() - 1] } else { line };
+        let Some(prefix) = times.prefix(time, stream, tag != b"P") else { continue };
         match batch.chunks.last_mut() {
-            Some((last, data)) if *last == stream => data.extend_from_slice(text),
-            _ => batch.chunks.push((stream, text.to_vec())),
+            Some((last, data)) if *last == stream => data.extend(prefix.iter().chain(text)),
+            _ => batch.chunks.push((stream, [&prefix, text].concat())),
         }
     }
     Ok(whole as u64)

@@ -73,6 +73,25 @@ pub async fn follow(socket: &Path, path: &str, on_data: impl Fn()) -> Result<(),
     Ok(())
 }
 
+/// Calls `on_line` with each line of an answer as it arrives, and returns the answer's status at its end.
+pub async fn read_lines(
+    socket: &Path,
+    method: Method,
+    path: &str,
+    on_line: impl Fn(&[u8]),
+) -> Result<StatusCode, Error> {
+    let (head, mut body) = begin(socket, method, path, String::new()).await?.into_parts();
+    let mut unread = Vec::new();
+    while let Some(frame) = body.frame().await.transpose()? {
+        unread.extend(frame.into_data().unwrap_or_default());
+        while let Some(end) = unread.iter().position(|&byte| byte == b'\n') {
+            on_line(unread.drain(..=end).as_slice());
+        }
+    }
+    on_line(&unread);
+    Ok(head.status)
+}
+
 async fn begin(
     socket: &Path,
     method: Method,
