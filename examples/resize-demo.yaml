@@ -12,7 +12,8 @@ metadata:
 spec:
   containers:
   - name: app
-    command: [sh, -c, "echo started; exec sleep infinity"]
+    image: busybox:1.37
+    command: [sh, -c, "trap exit TERM; echo started; sleep infinity & wait"]
     resizePolicy:
     - resourceName: cpu
       restartPolicy: NotRequired

@@ -10,6 +10,7 @@ mod floor;
 mod footprint;
 mod history;
 mod http;
+mod images;
 mod kubelet;
 mod latency;
 mod node;
@@ -50,6 +51,8 @@ enum Part {
     Footprint,
     /// The disk, CPU and memory that recording the usage of 250 units takes
     History,
+    /// The start of an image, and the memory that stays beside it, against Podman
+    Images,
     /// A resize and a deferred one, beside a kubelet
     Kubelet(kubelet::Cluster),
     /// Three workloads under a fixed size, a loop that looks once a minute, and the autoscaler
@@ -86,6 +89,7 @@ async fn main() -> Result<()> {
         Part::Scale => scale::measure(run_length).await,
         Part::Footprint => footprint::measure(run_length).await,
         Part::History => history::measure(run_length).await,
+        Part::Images => images::measure(run_length).await,
         Part::Kubelet(cluster) => kubelet::measure(&cluster, run_length).await,
         Part::Autoscale => autoscale::measure(run_length).await,
         Part::Traces => autoscale::record_traces().await,

@@ -4,7 +4,7 @@ use super::{Context, Failure, client};
 use crate::formats::manifest::Manifest;
 use crate::model::{ADOPT_ANNOTATION, PodDefinition};
 
-/// Without `--run-images`, a pod runs its images if the daemon's config says so, or if it does already.
+/// Without `--run-images`, a new pod runs its images if the daemon's config says so, and any other stays as it is.
 pub async fn choose(context: &Context, manifests: &mut [Manifest]) -> Result<(), Failure> {
     if manifests.iter().all(|manifest| manifest.pod_with_images().is_none()) {
         return Ok(());
@@ -13,11 +13,8 @@ pub async fn choose(context: &Context, manifests: &mut [Manifest]) -> Result<(),
     let by_config = client::get_node(client, &[]).await?.runs_images;
     for manifest in manifests {
         let Some(key) = manifest.pod_with_images() else { continue };
-        let mut does_already = async || {
-            let pod = client::get_pod(client, key, false).await.ok();
-            pod.and_then(|pod| pod.spec?.images).is_some()
-        };
-        if by_config || does_already().await {
+        let existing = client::get_pod(client, key, false).await.ok().and_then(|pod| pod.spec);
+        if existing.map_or(by_config, |spec| spec.images.is_some()) {
             manifest.run_images()?;
         }
     }

@@ -95,3 +95,16 @@ fn a_misspelt_key_is_refused_with_its_line() {
     let error = read("\nsystemReserve: {}\n").unwrap_err().0;
     assert_eq!(error, "file: line 2: systemReserve: unknown field; did you mean systemReserved?");
 }
+
+#[test]
+fn a_mistake_in_the_run_group_or_its_namespaces_is_named() {
+    for (access, cause) in [
+        ("{runGroup: no-such-group}", "groupadd"),
+        ("{runGroup: 7, runNamespaces: {team: {users: [no-such-user]}}}", "no-such-user"),
+        ("{runGroup: 7, runNamespaces: {team: {user: [8]}}}", "did you mean users"),
+        ("{runGroup: 7, runNamespaces: {Team: {users: [8]}}}", "Team"),
+    ] {
+        let error = read(&format!("access: {access}")).map(drop).unwrap_err().0;
+        assert!(error.contains(cause), "{error}");
+    }
+}

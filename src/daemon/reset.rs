@@ -152,13 +152,9 @@ fn stop_gracefully(root: &Path, state_dir: &StateDir, pods: &[&Pod]) -> StepResu
     let stop = |pod: &Pod, index: usize| {
         let dir = optional(Dir::open(&cgroup::container_path(root, pod, index)))?;
         let grace = pod.spec.termination_grace_seconds;
-        let signal = RunFolder::latest(state_dir, pod, index).stop_signal();
-        runtime::stop(
-            dir.as_ref(),
-            pod.status.containers[index].process(),
-            signal,
-            Duration::from_secs(grace.into()),
-        )
+        let folder = RunFolder::latest(state_dir, pod, index);
+        let main = pod.status.containers[index].process().map(|started| folder.main_process(started));
+        runtime::stop(dir.as_ref(), main.as_ref(), folder.stop_signal(), Duration::from_secs(grace.into()))
     };
     std::thread::scope(|scope| {
         let mut threads = Vec::new();

@@ -96,11 +96,11 @@ impl StaticObjects {
         Ok(problems)
     }
 
-    /// A pod runs its images if the config says so, or if it does already.
+    /// A new pod runs its images if the config says so, and any other stays as it is.
     async fn object_of(&self, mut manifest: Manifest) -> Result<Object, Status> {
         if let Some(key) = manifest.pod_with_images().cloned() {
             let runs_images = move |node: &Node| {
-                node.policy().runs_images || node.find(&key).is_ok_and(|pod| pod.spec.images.is_some())
+                node.find(&key).map_or(node.policy().runs_images, |pod| pod.spec.images.is_some())
             };
             if self.service.daemon.read(runs_images).await? {
                 manifest.run_images()?;

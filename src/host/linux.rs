@@ -179,12 +179,7 @@ impl Processes for LinuxHost {
 
     fn signal(&self, pod: &Pod, container: usize, signal: i32, whole_group: bool) -> Result<(), String> {
         let started = pod.status.containers[container].process().ok_or("it has no process of resizelet's")?;
-        if pod.spec.image_to_run(container).is_none() {
-            return runtime::signal(started, signal, whole_group);
-        }
-        // The keeper has started crun, and the image's process leads a group of its own.
-        let pid = RunFolder::latest(&self.runtime.state_dir, pod, container).pid();
-        let main = pid.and_then(|pid| runtime::child_of(started, pid)).ok_or("its process has exited")?;
+        let main = RunFolder::latest(&self.runtime.state_dir, pod, container).main_process(started);
         runtime::signal(&main, signal, whole_group)
     }
 

@@ -2,6 +2,7 @@
 
 mod adoption;
 mod ceiling;
+mod images;
 mod owner_settings;
 mod owners;
 mod package;

@@ -197,3 +197,28 @@ fn an_attached_job_ends_as_it_would_in_a_terminal_or_a_pipe() {
         assert_eq!(job.wait().unwrap().code(), Some(code));
     }
 }
+
+#[test]
+fn a_job_gets_a_name_its_input_a_timeout_and_a_report_of_its_usage() {
+    let node = Node::start();
+    let said = node.feed(0, "run --stdin --show-usage -- wc -c", "12345");
+    assert_mentions(&said, &["5\n", "pod/wc-", "of memory at its peak"]);
+    assert_mentions(
+        &node.exits(143, "run slow- --attach --timeout 1s -- sleep infinity"),
+        &["timeout of 1s"],
+    );
+    assert_mentions(&node.ok("get pods"), &["\nslow-", "DeadlineExceeded"]);
+}
+
+#[test]
+fn a_waiting_job_is_listed_and_can_be_deleted() {
+    let node = Node::start();
+    node.ok("run big --cpu 4 -- sleep infinity");
+    let job = spawn(&node, "run job --cpu 1 --wait 1h -- true");
+    eventually("it waits", || node.ok("get pods").contains("Waiting:Room"));
+    assert_mentions(&node.ok("describe pod job"), &["cpu"]);
+    assert_eq!(node.pod("job").phase(), "Pending");
+    node.ok("delete pod job");
+    assert_mentions(&text_of(&job.wait_with_output().unwrap()), &["deleted"]);
+    assert_eq!(node.ok("get pods -o name"), "pod/big\n");
+}

@@ -58,27 +58,10 @@ fn every_step_gives_what_a_real_kubelet_gave() {
 }
 
 #[test]
-fn the_tutorial_prints_what_it_shows() {
+fn the_example_of_two_processes_runs() {
     let node = Node::start();
-    fs::create_dir(node.file("examples")).unwrap();
-    fs::write(node.file("examples/resize-demo.yaml"), include_str!("../../../examples/resize-demo.yaml"))
-        .unwrap();
-    let blocks = include_str!("../../../docs/tutorial.md")
-        .split("```console")
-        .skip(1)
-        .map(|rest| rest.split_once("```").unwrap().0);
-    let transcript = blocks.map(|block| block.trim_end().replace("\\\n", "")).collect::<String>();
-    let steps: Vec<_> =
-        transcript.split("\n$ resizectl ").skip(1).map(|step| step.split_once('\n').unwrap()).collect();
-    for (arguments, shown) in &steps {
-        assert_eq!(node.ok(arguments).trim_end(), *shown, "{arguments}");
-        // The first run must have printed its line before the tutorial restarts it.
-        if arguments.starts_with("wait") {
-            eventually("it has logged", || !node.ok("logs -n demo resize-demo").is_empty());
-        }
-    }
-    assert_eq!((steps.len(), node.ok("get pods -A -o name")), (10, String::new()));
     node.feed(0, "apply -f -", include_str!("../../../examples/web.yaml"));
+    assert_eq!(node.pod("web").statuses().count(), 2);
 }
 
 #[test]

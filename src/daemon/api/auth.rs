@@ -231,7 +231,9 @@ impl Caller {
     /// Makes the pod a confined one if the call is confined, or refuses it.
     pub fn confine(&self, pod: &mut PodDefinition) -> Result<(), Refusal> {
         let Some(Member { uid, groups, namespaces }) = &self.confined else { return Ok(()) };
-        let result = if namespaces.contains(&pod.key.namespace) {
+        let result = if !geteuid().is_root() {
+            Err(Invalid("only a resizelet that runs as root can run the pods of runGroup".to_owned()))
+        } else if namespaces.contains(&pod.key.namespace) {
             pod.confine(*uid, Confinement { groups: groups.clone() })
         } else {
             Err(Invalid(format!(

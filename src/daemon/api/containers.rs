@@ -65,6 +65,15 @@ impl Service {
         if pod.is_ending() || !pod.status.containers[index].is_running() {
             return Err(failed_precondition(&pod, index, "it is not running"));
         }
+        if let Some(owner) = pod.confined_user().filter(|&uid| uid != caller.credentials().uid)
+            && request.pid.is_none()
+        {
+            let why = format!(
+                "its owner chose its environment, and could take over your terminal. Enter it as user {owner}, with: \
+                 runuser --pty -u USER -- resizectl exec ..."
+            );
+            return Err(failed_precondition(&pod, index, &why));
+        }
         let response = v1::JoinContainerResponse {
             container: Some(proto::container_to_wire(
                 pod.spec.containers[index].clone(),

@@ -152,20 +152,9 @@ impl Service {
         }
         let (key, creator) = (definition.key.clone(), caller.credentials());
         let mut options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
-        let (existing, by_config) =
-            self.daemon.read(move |node| (node.find(&key).ok().cloned(), node.policy().runs_images)).await?;
-        let ran_images = existing.as_ref().is_some_and(|pod| pod.spec.images.is_some());
-        if (by_config || ran_images) && definition.spec.images.is_none() && definition.could_run_images() {
-            definition.spec.images = Some(Box::default());
-            definition = definition.validated()?;
-        }
-        if let Some(existing) = existing {
+        if let Some(existing) = self.daemon.read(move |node| node.find(&key).ok().cloned()).await? {
             keep_spelling_of_owner(&mut definition, &existing);
-            let is_deadline_new =
-                definition.spec.active_deadline_seconds > existing.spec.active_deadline_seconds;
-            let warning = is_deadline_new
-                .then(|| "it was created without activeDeadlineSeconds, and gets none now".to_owned());
-            return Ok(Checked { definition, options, warning });
+            return Ok(Checked { definition, options, warning: None });
         }
         self.on_host(move |host| {
             let mut warning = None;

@@ -6,9 +6,8 @@ use super::field::Mapping;
 use super::metadata::{metadata, namespace_of};
 use super::{Field, probe, security, volume};
 use crate::model::{
-    ADOPT_ANNOTATION, Amounts, ContainerSpec, ImageOptions, Invalid, OtherResources, PerResource,
-    PodDefinition, PodImages, PodKey, PodSpec, PreemptionPolicy, PullPolicy, ResizePolicy, Resources,
-    RestartPolicy, Role, Sizing,
+    Amounts, ContainerSpec, ImageOptions, Invalid, OtherResources, PerResource, PodDefinition, PodImages,
+    PodKey, PodSpec, PreemptionPolicy, PullPolicy, ResizePolicy, Resources, RestartPolicy, Role, Sizing,
 };
 
 const SPEC: &[&str] = &[
@@ -24,7 +23,8 @@ const SPEC: &[&str] = &[
     "securityContext",
 ];
 /// These are read only if the pod runs its images.
-const IMAGE_SPEC: &[&str] = &["volumes", "hostNetwork", "hostUsers", "runtimeClassName"];
+const IMAGE_SPEC: &[&str] =
+    &["activeDeadlineSeconds", "volumes", "hostNetwork", "hostUsers", "runtimeClassName"];
 const UNSUPPORTED_SPEC: &[&str] = &[
     "activeDeadlineSeconds",
     "affinity",
@@ -163,9 +163,7 @@ pub fn read(
     let mut annotations = metadata.read("annotations", Field::text_map)?.unwrap_or_default();
     // kubectl adds a copy of the manifest to everything that it applies.
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-    let is_adopted = annotations.contains_key(ADOPT_ANNOTATION);
-    let (spec, sizing) =
-        Reader { ignored, is_adopted, runs_images: options.runs_images }.spec(&top.require("spec")?)?;
+    let (spec, sizing) = Reader { ignored, runs_images: options.runs_images }.spec(&top.require("spec")?)?;
     Ok(PodDefinition {
         key,
         labels: metadata.read("labels", Field::text_map)?.unwrap_or_default(),
@@ -177,16 +175,13 @@ pub fn read(
 
 struct Reader<'a> {
     ignored: &'a mut Vec<String>,
-    is_adopted: bool,
     runs_images: bool,
 }
 
 impl Reader<'_> {
     fn spec(&mut self, field: &Field<'_>) -> Result<(PodSpec, Sizing), Invalid> {
         let for_images: &[&str] = if self.runs_images { IMAGE_SPEC } else { &[] };
-        let deadline: &[&str] = if self.is_adopted { &[] } else { &["activeDeadlineSeconds"] };
-        let fields =
-            field.mapping_with(&[SPEC, for_images, deadline].concat(), UNSUPPORTED_SPEC, self.ignored)?;
+        let fields = field.mapping_with(&[SPEC, for_images].concat(), UNSUPPORTED_SPEC, self.ignored)?;
         let (context, images) = self.shared_settings(&fields)?;
         let inits = fields
             .read("initContainers", Field::items)?
@@ -210,9 +205,9 @@ impl Reader<'_> {
             priority_class: fields.read("priorityClassName", Field::text)?.filter(|name| !name.is_empty()),
             preemption_policy: fields.read("preemptionPolicy", preemption_policy)?.unwrap_or_default(),
             images: images.map(Box::new),
-            active_deadline_seconds: match self.is_adopted {
-                true => None,
-                false => fields.read("activeDeadlineSeconds", Field::integer)?,
+            active_deadline_seconds: match self.runs_images {
+                true => fields.read("activeDeadlineSeconds", Field::integer)?,
+                false => None,
             },
             ..default
         };

@@ -338,3 +338,45 @@ spec:
     let error = manifest("Resizelet/qos").definition.validated().unwrap_err().0;
     assert!(error.contains("did you mean resizelet/qos?"), "{error}");
 }
+
+fn image_pod(spec: &str, container: &str, runs_images: bool) -> Result<Manifest, Invalid> {
+    let text = format!(
+        "{{apiVersion: v1, kind: Pod, metadata: {{name: a}}, spec: {{containers: [{{name: a, image: a, {container}}}], {spec}}}}}"
+    );
+    Ok(read(text.as_bytes(), ReadOptions { runs_images, ..Default::default() })?.remove(0))
+}
+
+#[test]
+fn what_would_make_a_container_safer_is_never_skipped() {
+    for (spec, container, field) in [
+        ("hostUsers: false", "", "hostUsers"),
+        ("runtimeClassName: gvisor", "", "runtimeClassName"),
+        ("securityContext: {sysctls: [{name: a, value: b}]}", "", "sysctls"),
+        ("securityContext: {seLinuxOptions: {level: s0}}", "", "seLinuxOptions"),
+        ("", "securityContext: {appArmorProfile: {type: RuntimeDefault}}", "appArmorProfile"),
+        ("", "securityContext: {seccompProfile: {type: Localhost, localhostProfile: a}}", "seccompProfile"),
+        ("volumes: [{name: a, secret: {secretName: a}}]", "", "secret"),
+    ] {
+        let error = image_pod(spec, container, true).unwrap_err().0;
+        assert!(error.contains(field), "{error}");
+        assert_eq!(image_pod(spec, container, false).unwrap().ignored.len(), 1, "{field}");
+    }
+}
+
+#[test]
+fn the_settings_of_an_image_are_written_as_they_were_read_and_count_only_if_it_is_run() {
+    let spec = "activeDeadlineSeconds: 5, securityContext: {runAsNonRoot: true, fsGroup: 3, supplementalGroups: [4]}, \
+        volumes: [{name: m, emptyDir: {medium: Memory, sizeLimit: 1Mi}}, {name: h, hostPath: {path: /h, type: File}}]";
+    let container = "imagePullPolicy: Never, volumeMounts: [{name: m, mountPath: /m, subPath: s, readOnly: true}], \
+        securityContext: {runAsGroup: 2, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}";
+    let manifest = image_pod(spec, container, true).unwrap();
+    let options = ReadOptions { runs_images: true, ..Default::default() };
+    assert_eq!(read(manifest.object.to_json().to_string().as_bytes(), options).unwrap()[0], manifest);
+    let Object::Pod(pod) = manifest.object else { panic!("it is no pod") };
+    assert!(pod.spec.containers[0].image_options.security.run_as_non_root && manifest.ignored.is_empty());
+    assert_eq!(PodDefinition::from_wire(pod.clone().into_wire()).unwrap(), *pod);
+
+    let [with, without] =
+        [(spec, container), ("", "")].map(|(spec, own)| image_pod(spec, own, false).unwrap());
+    assert_eq!(with.object, without.object);
+}

@@ -8,8 +8,8 @@ use nix::libc;
 use serde::{Deserialize, Serialize};
 
 use super::{Request, failed};
-use crate::host::runtime::{StateDir, create_private_dir};
-use crate::model::Pod;
+use crate::host::runtime::{StateDir, child_of, create_private_dir};
+use crate::model::{Pod, ProcessId};
 
 const REQUEST: &str = "request.json";
 
@@ -81,6 +81,12 @@ impl RunFolder {
     /// The pid of the workload's own process, once that is set up.
     pub fn pid(&self) -> Option<i32> {
         read_pid(&self.pid_file())
+    }
+
+    /// The workload's own process. For an image, the one that the keeper has `started` is crun, which passes on only
+    /// some signals.
+    pub fn main_process(&self, started: &ProcessId) -> ProcessId {
+        self.pid().and_then(|pid| child_of(started, pid)).unwrap_or_else(|| started.clone())
     }
 
     /// Why the workload could not be started, if that is so.

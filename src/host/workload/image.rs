@@ -156,8 +156,12 @@ impl Workload for Images<'_> {
         if self.pod.status.finished_at.is_none() {
             let killed = self.process().open_pod().and_then(|cgroup| cgroup.kill());
             optional(killed).map_err(|error| error.to_string())?;
-            self.unmount_volumes()?;
-            self.runtime.images.remove_pod(self.pod.uid)?;
+            self.runtime.images.stop_downloads(self.pod.uid);
+            // That folder is made before anything is mounted.
+            if self.volumes().exists() {
+                self.unmount_volumes()?;
+                self.runtime.images.remove_pod(self.pod.uid);
+            }
             for container in self.pod.container_indices() {
                 launcher::forget_container(&self.crun_id(container));
             }

@@ -135,9 +135,11 @@ impl Workload for Process<'_> {
 
     fn stop(&self, container: usize, grace: Duration) -> Result<(), String> {
         let cgroup = optional(self.open_container(container)).map_err(|error| error.to_string())?;
-        let main = self.pod.status.containers[container].process();
-        let signal = RunFolder::latest(&self.runtime.state_dir, self.pod, container).stop_signal();
-        runtime::stop(cgroup.as_ref(), main, signal, grace).map_err(|error| error.to_string())
+        let folder = RunFolder::latest(&self.runtime.state_dir, self.pod, container);
+        let main =
+            self.pod.status.containers[container].process().map(|started| folder.main_process(started));
+        runtime::stop(cgroup.as_ref(), main.as_ref(), folder.stop_signal(), grace)
+            .map_err(|error| error.to_string())
     }
 
     fn tear_down(&self, discard: bool) -> Result<(), String> {

@@ -49,6 +49,14 @@ impl PodDefinition {
         *own = Some(confinement);
         Ok(())
     }
+
+    /// Leaving out what an admin has put on `pod` must not remove it.
+    pub fn keep_admin_keys(&mut self, pod: &Pod) {
+        let own = |(key, value): (&String, &String)| (key.clone(), value.clone());
+        self.labels.extend(pod.intent.labels.iter().filter(|(key, _)| is_reserved_key(key)).map(own));
+        self.annotations
+            .extend(pod.intent.annotations.iter().filter(|(key, _)| is_admin_annotation(key)).map(own));
+    }
 }
 
 impl MetadataEdit {
@@ -58,13 +66,15 @@ impl MetadataEdit {
     }
 }
 
+fn is_admin_annotation(key: &str) -> bool {
+    is_reserved_key(key) && !ALLOWED_ANNOTATIONS.contains(&key)
+}
+
 fn check_keys<'a>(
     mut labels: impl Iterator<Item = &'a String>,
     mut annotations: impl Iterator<Item = &'a String>,
 ) -> Result<(), Invalid> {
-    if let Some(key) =
-        annotations.find(|key| is_reserved_key(key) && !ALLOWED_ANNOTATIONS.contains(&key.as_str()))
-    {
+    if let Some(key) = annotations.find(|key| is_admin_annotation(key)) {
         reject!("only an admin may set the annotation {key}");
     } else if let Some(key) = labels.find(|key| is_reserved_key(key)) {
         reject!("only an admin may set the label {key}");

@@ -269,7 +269,11 @@ impl PodSpec {
                 "terminationGracePeriodSeconds",
                 self.termination_grace_seconds == other.termination_grace_seconds,
             ),
-            ("activeDeadlineSeconds", self.active_deadline_seconds == other.active_deadline_seconds),
+            // A manifest of host processes cannot give the timeout that `run` has set.
+            (
+                "activeDeadlineSeconds",
+                [None, self.active_deadline_seconds].contains(&other.active_deadline_seconds),
+            ),
             ("volumes or securityContext", self.images == other.images),
         ]);
         let in_containers = self.first_in_containers(other, |ours, theirs| {

@@ -74,7 +74,8 @@ pub fn rerun_init_containers_after_reboot(state: &mut State, uid: Uid) {
         for index in pod.spec.indices_of(Role::Init) {
             let status = &mut pod.status.containers[index];
             if status.final_exit_code().is_some() {
-                *status = ContainerStatus { runs: status.runs, ..ContainerStatus::default() };
+                let image_id = status.image_id.take();
+                *status = ContainerStatus { runs: status.runs, image_id, ..ContainerStatus::default() };
             }
         }
     });

@@ -36,12 +36,11 @@ impl Node {
         let PodDefinition { key, spec, .. } = &mut definition;
         let pod = state.find_changeable(key, options.expected)?;
         spec.inherit_priority(&pod.spec);
-        // An earlier version ignored this field, and the same manifest must not end the pod that it made.
-        if pod.spec.active_deadline_seconds.is_none() {
-            spec.active_deadline_seconds = None;
-        }
         if spec.images.is_some() && pod.spec.images.is_none() {
             reject!("{key} was created without running its images; to run them, delete it first");
+        }
+        if options.expected.user.is_some() {
+            definition.keep_admin_keys(&pod);
         }
         make_match(state, &pod, definition, options, now)?;
         Ok(pod.uid)

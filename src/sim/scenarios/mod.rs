@@ -16,6 +16,7 @@ mod early_growth;
 mod event_loop;
 mod events;
 mod hooks;
+mod images;
 mod lifecycle;
 mod loans;
 mod memory;
@@ -30,6 +31,7 @@ mod restart;
 mod rules;
 mod trial;
 mod upstream;
+mod waiting;
 mod writes;
 
 use super::scheduler::Scheduler;

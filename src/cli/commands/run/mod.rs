@@ -69,7 +69,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failur
     let request = request(&definition, arguments.wait);
     let clients = context.connect_both().await?;
     let reply = create(clients.clone(), &definition, request).await?;
-    let pod = created(&clients.pods, &definition, reply).await?;
+    let pod = created(&clients.pods, &definition, false, reply).await?;
     let name = &pod.metadata.name;
     let state = match pod.pids().first() {
         Some(pid) => format!("running as pid {pid}"),
@@ -108,7 +108,8 @@ async fn run_attached(context: &Context, arguments: &Arguments) -> Result<Exit, 
             return Ok(Exit(u8::try_from(128 + signal).unwrap_or(u8::MAX)));
         }
     };
-    let v1::PodMetadata { namespace, name, uid, .. } = created(client, &definition, reply).await?.metadata;
+    let v1::PodMetadata { namespace, name, uid, .. } =
+        created(client, &definition, arguments.stdin, reply).await?.metadata;
     input.map(Input::forward).transpose().map_err(Failure::other)?;
     let container =
         v1::ContainerReference { namespace, pod: name, container: String::new(), pod_uid: Some(uid) };
@@ -226,19 +227,21 @@ async fn create(
 async fn created(
     client: &Client,
     definition: &PodDefinition,
+    has_stdin: bool,
     reply: v1::CreatePodResponse,
 ) -> Result<PodView, Failure> {
     reply.warnings.iter().for_each(warn);
     let Some(pod) = reply.pod.map(PodView::from) else {
         return Err(verdict::refusal(&definition.key.name, &reply.verdict.unwrap_or_default()));
     };
-    // An older daemon drops the fields that it does not know.
-    if (pod.spec.images.is_some(), pod.spec.active_deadline_seconds)
-        != (definition.spec.images.is_some(), definition.spec.active_deadline_seconds)
+    // An older daemon drops the fields that it does not know, and does not return the request's id.
+    let spec = &definition.spec;
+    if pod.metadata.request_id.is_empty()
+        && (has_stdin || spec.images.is_some() || spec.active_deadline_seconds.is_some())
     {
         delete(client, pod.metadata.namespace, pod.metadata.name, Some(pod.metadata.uid)).await?;
         return Err(Failure::other(
-            "the daemon is older than resizectl, and has neither --image nor --timeout",
+            "the daemon is older than resizectl, and has no --image, --stdin or --timeout",
         ));
     }
     Ok(pod)

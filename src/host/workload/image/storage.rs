@@ -44,13 +44,20 @@ pub struct ImageStore {
     state_dir: PathBuf,
     /// The download that each container waits for. One that nobody waits for stops.
     downloads: Mutex<HashMap<(Uid, usize), Arc<Download>>>,
+    /// Pods that have ended while Podman could not remove their root folders.
+    unremoved: Mutex<Vec<Uid>>,
 }
 
 impl ImageStore {
     /// It does not connect yet, since Podman may not be installed.
     pub fn new(socket: Option<PathBuf>, state_dir: &Path) -> Self {
         let api = Arc::new(podman::api(socket, state_dir));
-        Self { api, state_dir: state_dir.to_owned(), downloads: Mutex::default() }
+        Self {
+            api,
+            state_dir: state_dir.to_owned(),
+            downloads: Mutex::default(),
+            unremoved: Mutex::default(),
+        }
     }
 
     /// Finds the container's image as its pull policy says. While that takes a download, it returns after a moment.
@@ -66,7 +73,15 @@ impl ImageStore {
         let found = |image| Lookup::Found { image, failed_pull: None };
 
         let under_way = self.downloads().get(&key).cloned();
+        let status = &pod.status.containers[container];
+        let earlier = status.image_id.as_deref();
         let Some(download) = under_way else {
+            // A resize must neither wait for a registry nor bring another version.
+            if let Some(id) = earlier.filter(|_| status.restarting)
+                && let Some(image) = self.inspect(id)?
+            {
+                return Ok(found(image));
+            }
             let policy = stated.unwrap_or_else(|| PullPolicy::default_for(name));
             return Ok(match (self.inspect(name)?, policy) {
                 (Some(image), PullPolicy::IfNotPresent | PullPolicy::Never) => found(image),
@@ -97,7 +112,6 @@ impl ImageStore {
         };
         // A registry that is away must not keep a container from starting again. Only a stated policy insists on it
         // for the first start.
-        let earlier = pod.status.containers[container].image_id.as_deref();
         match earlier
             .or(stated.is_none().then_some(name))
             .map(|other| self.inspect(other))
@@ -181,10 +195,22 @@ impl ImageStore {
         let _ = std::thread::Builder::new().name("unmount".into()).spawn(remove);
     }
 
-    /// Removes all the pod's root folders, and ends its wait for downloads. Its images stay.
-    pub fn remove_pod(&self, pod: Uid) -> Result<(), String> {
+    pub fn stop_downloads(&self, pod: Uid) {
         self.downloads().retain(|(uid, _), _| *uid != pod);
-        self.remove(&pod_name(pod))
+    }
+
+    /// Removes all the pod's root folders. Its images stay. A pod must give its room back even if Podman fails, so
+    /// such a removal is tried again with the next one.
+    pub fn remove_pod(&self, pod: Uid) {
+        let unremoved = || self.unremoved.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut next = Some(pod);
+        while let Some(uid) = next {
+            if let Err(why) = self.remove(&pod_name(uid)) {
+                tracing::warn!("cannot remove Podman's pod {} for now: {why}", pod_name(uid));
+                return unremoved().push(uid);
+            }
+            next = unremoved().pop();
+        }
     }
 
     /// Removes the root folders of every pod of this state folder, also of those whose records are lost.
