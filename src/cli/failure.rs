@@ -19,6 +19,8 @@ impl Exit {
     pub const DEFERRED: Self = Self(3);
     pub const INFEASIBLE: Self = Self(4);
     pub const HELD: Self = Self(5);
+    /// `run --attach` ends with this after its `--timeout`, as timeout(1) does.
+    pub const TIMED_OUT: Self = Self(124);
     /// `run --attach` exits with this if resizectl fails, rather than the command that it runs.
     pub const ATTACH_FAILED: Self = Self(125);
 

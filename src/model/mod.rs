@@ -20,7 +20,7 @@ pub use pod::admission::{Admission, Eviction, Pending, Reservation};
 pub use pod::adoption::{Adoption, Owner, OwnerKind, OwnerSettings};
 pub use pod::annotations::{
     ADOPT_ANNOTATION, Annotations, BOOST_ANNOTATION, CEILING_ANNOTATION, EVICTABLE_ANNOTATION, Protection,
-    QOS_ANNOTATION, THROTTLING_ANNOTATION, ThrottlingFactor, is_reserved_key,
+    QOS_ANNOTATION, RUN_IMAGES_ANNOTATION, THROTTLING_ANNOTATION, ThrottlingFactor, is_reserved_key,
 };
 pub use pod::author::{Author, LastChange, Recommendation};
 pub use pod::boost::{Boost, BoostAmount, BoostedRun};

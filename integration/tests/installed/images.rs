@@ -145,11 +145,23 @@ fn containers_share_volumes_and_are_confined_probed_and_hooked_inside() {
 
 #[test]
 fn a_job_of_an_image_gets_its_input_its_ceiling_and_its_exit_code() {
-    let (ctl, run) = (ctl(), format!("run --image {BUSYBOX} --stdin --rm --memory 16Mi"));
+    let (ctl, run) =
+        (Ctl(format!("exec {}", ctl().0)), format!("run --image {BUSYBOX} --stdin --rm --memory 16Mi"));
     let leap = "-- dd if=/dev/zero of=/dev/null bs=64M count=1";
     assert_mentions(&ctl.exits(137, &format!("{run} {leap}")), &["OOMKilled"]);
     ctl.ok(&format!("{run} --memory-ceiling 1Gi {leap}"));
     assert_eq!(ctl.feed(7, &format!("{run} -- sh -c 'cat >/dev/stderr; exit 7'"), "in\n"), "in\n");
+    assert_mentions(&ctl.exits(125, &format!("{run} -v /no/such:/a:ro")), &["does not exist"]);
+
+    // This first process handles no signal.
+    let mut deaf = ctl.command(&format!("{run} -- sh -c 'echo up >&2; exec sleep infinity'"));
+    let mut deaf = deaf.stderr(Stdio::piped()).spawn().unwrap();
+    let mut said = BufReader::new(deaf.stderr.take().unwrap()).lines();
+    for line in ["up", "next Ctrl-C"] {
+        assert_mentions(&said.next().unwrap().unwrap(), &[line]);
+        signal(deaf.id().cast_signed(), nix::sys::signal::SIGINT);
+    }
+    assert_eq!(deaf.wait().unwrap().code(), Some(137));
     assert_mentions(&ctl.exits(125, &format!("{run} -- nothing")), &["`nothing` not found"]);
     assert_nothing_is_left();
 }

@@ -204,7 +204,10 @@ fn a_job_gets_a_name_its_input_a_timeout_and_a_report_of_its_usage() {
     let said = node.feed(0, "run --stdin --show-usage -- wc -c", "12345");
     assert_mentions(&said, &["5\n", "pod/wc-", "of memory at its peak"]);
     assert_mentions(
-        &node.exits(143, "run slow- --attach --timeout 1s -- sleep infinity"),
+        &node.exits(
+            124,
+            "run slow- --attach --timeout 1s -- sh -c 'trap \"exit 0\" TERM; sleep infinity & wait'",
+        ),
         &["timeout of 1s"],
     );
     assert_mentions(&node.ok("get pods"), &["\nslow-", "DeadlineExceeded"]);
@@ -217,6 +220,7 @@ fn a_waiting_job_is_listed_and_can_be_deleted() {
     let job = spawn(&node, "run job --cpu 1 --wait 1h -- true");
     eventually("it waits", || node.ok("get pods").contains("Waiting:Room"));
     assert_mentions(&node.ok("describe pod job"), &["cpu"]);
+    assert_mentions(&node.exits(2, "logs job"), &["waits in the queue"]);
     assert_eq!(node.pod("job").phase(), "Pending");
     node.ok("delete pod job");
     assert_mentions(&text_of(&job.wait_with_output().unwrap()), &["deleted"]);

@@ -3,7 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook_tokio::Signals;
 use tokio_stream::StreamExt;
 use tonic::{Code, Status};
@@ -21,6 +21,9 @@ pub const RECONNECT_TIMEOUT: Duration = Duration::from_secs(120);
 /// After our output is closed, the command gets SIGPIPE for this long, and then SIGTERM. Its own writes go to
 /// the log and never fail, so a command that ignores SIGPIPE would otherwise run forever.
 const BROKEN_PIPE_GRACE: Duration = Duration::from_secs(1);
+
+/// The first process of an image gets only the signals that it handles, so it is killed this long after being asked to end.
+const IMAGE_GRACE: Duration = Duration::from_secs(30);
 
 pub fn catch_signals() -> Result<Signals, Failure> {
     let status = procfs::process::Process::myself().and_then(|process| process.status());
@@ -56,15 +59,10 @@ pub async fn retry_while_disconnected<T, F: Future<Output = Result<T, Status>>>(
 pub async fn attach(
     client: &Client,
     container: &v1::ContainerReference,
-    mut signals: Signals,
+    signals: Signals,
+    is_image: bool,
 ) -> Result<Exit, Failure> {
-    let forwarder = client.clone();
-    let target = container.clone();
-    tokio::spawn(async move {
-        while let Some(number) = signals.next().await {
-            signal(&forwarder, &target, number).await;
-        }
-    });
+    tokio::spawn(forward_signals(client.clone(), container.clone(), signals, is_image));
 
     let mut request = v1::StreamLogsRequest {
         container: Some(container.clone()),
@@ -96,12 +94,38 @@ pub async fn attach(
             {
                 let ignores_sigpipe =
                     pipe_broken_at.get_or_insert_with(Instant::now).elapsed() > BROKEN_PIPE_GRACE;
-                signal(client, container, if ignores_sigpipe { SIGTERM } else { SIGPIPE }).await;
+                let stronger = if is_image { SIGKILL } else { SIGTERM };
+                signal(client, container, if ignores_sigpipe { stronger } else { SIGPIPE }).await;
             }
             request.after = message.position;
             if let Some(exit) = message.exit {
                 return exit_code(exit, &container.pod, has_lost_output);
             }
+        }
+    }
+}
+
+async fn forward_signals(
+    client: Client,
+    container: v1::ContainerReference,
+    mut signals: Signals,
+    is_image: bool,
+) {
+    let mut is_asked_to_end = false;
+    while let Some(number) = signals.next().await {
+        let asks_image_to_end = is_image && [SIGINT, SIGQUIT, SIGTERM, SIGHUP].contains(&number);
+        let is_repeat = asks_image_to_end && std::mem::replace(&mut is_asked_to_end, true);
+        signal(&client, &container, if is_repeat { SIGKILL } else { number }).await;
+        if asks_image_to_end && !is_repeat {
+            let (pod, seconds) = (&container.pod, IMAGE_GRACE.as_secs());
+            warn(format_args!(
+                "pod/{pod} is asked to end, and is killed in {seconds} s or at the next Ctrl-C"
+            ));
+            let (client, container) = (client.clone(), container.clone());
+            tokio::spawn(async move {
+                tokio::time::sleep(IMAGE_GRACE).await;
+                signal(&client, &container, SIGKILL).await;
+            });
         }
     }
 }

@@ -28,6 +28,9 @@ pub fn container_lookup(
     let expected =
         caller.preconditions(Some(v1::Preconditions { uid: reference.pod_uid, generation: None }))?;
     Ok(move |node: &Node| {
+        if node.find_waiting(&key, expected)?.is_some() {
+            return Err(Invalid(format!("{key} waits in the queue, and has not started")).into());
+        }
         let pod = node.expected(&key, expected)?;
         if let Some(adoption) = &pod.status.adoption {
             return Err(Invalid(format!(

@@ -7,7 +7,8 @@ use super::metadata::{metadata, namespace_of};
 use super::{Field, probe, security, volume};
 use crate::model::{
     Amounts, ContainerSpec, ImageOptions, Invalid, OtherResources, PerResource, PodDefinition, PodImages,
-    PodKey, PodSpec, PreemptionPolicy, PullPolicy, ResizePolicy, Resources, RestartPolicy, Role, Sizing,
+    PodKey, PodSpec, PreemptionPolicy, PullPolicy, RUN_IMAGES_ANNOTATION, ResizePolicy, Resources,
+    RestartPolicy, Role, Sizing,
 };
 
 const SPEC: &[&str] = &[
@@ -163,7 +164,16 @@ pub fn read(
     let mut annotations = metadata.read("annotations", Field::text_map)?.unwrap_or_default();
     // kubectl adds a copy of the manifest to everything that it applies.
     annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-    let (spec, sizing) = Reader { ignored, runs_images: options.runs_images }.spec(&top.require("spec")?)?;
+    let runs_images = match annotations.remove(RUN_IMAGES_ANNOTATION).as_deref() {
+        None => options.runs_images,
+        Some("true") => true,
+        Some(_) => {
+            return Err(metadata
+                .require("annotations")?
+                .error(format_args!("{RUN_IMAGES_ANNOTATION} can only be \"true\"")));
+        }
+    };
+    let (spec, sizing) = Reader { ignored, runs_images }.spec(&top.require("spec")?)?;
     Ok(PodDefinition {
         key,
         labels: metadata.read("labels", Field::text_map)?.unwrap_or_default(),

@@ -370,8 +370,10 @@ fn the_settings_of_an_image_are_written_as_they_were_read_and_count_only_if_it_i
     let container = "imagePullPolicy: Never, volumeMounts: [{name: m, mountPath: /m, subPath: s, readOnly: true}], \
         securityContext: {runAsGroup: 2, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}";
     let manifest = image_pod(spec, container, true).unwrap();
-    let options = ReadOptions { runs_images: true, ..Default::default() };
-    assert_eq!(read(manifest.object.to_json().to_string().as_bytes(), options).unwrap()[0], manifest);
+    assert_eq!(
+        read(manifest.object.to_json().to_string().as_bytes(), Default::default()).unwrap()[0],
+        manifest
+    );
     let Object::Pod(pod) = manifest.object else { panic!("it is no pod") };
     assert!(pod.spec.containers[0].image_options.security.run_as_non_root && manifest.ignored.is_empty());
     assert_eq!(PodDefinition::from_wire(pod.clone().into_wire()).unwrap(), *pod);

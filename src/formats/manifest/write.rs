@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use super::{security, volume};
 use crate::model::{
-    ContainerSpec, PerResource, PodDefinition, PodSpec, PullPolicy, Resource, Resources, Role, Sizing,
+    ContainerSpec, PerResource, PodDefinition, PodSpec, PullPolicy, RUN_IMAGES_ANNOTATION, Resource,
+    Resources, Role, Sizing,
 };
 
 pub fn pod_to_json(pod: &PodDefinition) -> Value {
@@ -16,6 +17,8 @@ pub fn pod_to_json(pod: &PodDefinition) -> Value {
     };
     let overhead =
         PerResource::from_fn(|resource| Some(spec.overhead[resource]).filter(|&amount| amount > 0));
+    let mut annotations = pod.annotations.clone();
+    annotations.extend(spec.images.as_ref().map(|_| (RUN_IMAGES_ANNOTATION.to_owned(), "true".to_owned())));
     json!({
         "apiVersion": "v1",
         "kind": "Pod",
@@ -23,7 +26,7 @@ pub fn pod_to_json(pod: &PodDefinition) -> Value {
             "name": pod.key.name,
             "namespace": pod.key.namespace,
             "labels": pod.labels,
-            "annotations": pod.annotations,
+            "annotations": annotations,
         })),
         "spec": without_empty(json!({
             "initContainers": containers(true),

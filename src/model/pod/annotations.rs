@@ -14,6 +14,8 @@ pub const EVICTABLE_ANNOTATION: &str = "resizelet/evictable";
 const PROTECTION: &str = "resizelet/memory-protection";
 pub const THROTTLING_ANNOTATION: &str = "resizelet/memory-throttling-factor";
 pub const CEILING_ANNOTATION: &str = "resizelet/memory-ceiling";
+/// Only a manifest has this one. In a pod it becomes [`PodSpec::images`](crate::model::PodSpec::images).
+pub const RUN_IMAGES_ANNOTATION: &str = "resizelet/run-images";
 pub const BOOST_ANNOTATION: &str = "resizelet/startup-boost";
 const BOOST_TIMEOUT: &str = "resizelet/startup-boost-timeout";
 const ALL: [&str; 8] = [

@@ -40,6 +40,8 @@ pub struct Arguments {
     /// Like --attach, and pass on standard input too
     #[arg(short = 'i', long)]
     stdin: bool,
+    #[arg(short, long, hide = true)]
+    tty: bool,
     /// Delete the pod once the command has ended
     #[arg(long, requires = "attached")]
     rm: bool,
@@ -60,7 +62,9 @@ impl Arguments {
 }
 
 pub async fn run(context: &Context, arguments: Arguments) -> Result<Exit, Failure> {
-    if arguments.attaches() {
+    if arguments.tty {
+        reject!("run gives no terminal; start the pod first, and then use: resizectl exec -it NAME -- sh");
+    } else if arguments.attaches() {
         return run_attached(context, &arguments)
             .await
             .map_err(|failure| Failure { exit: Exit::ATTACH_FAILED, ..failure });
@@ -113,14 +117,14 @@ async fn run_attached(context: &Context, arguments: &Arguments) -> Result<Exit, 
     input.map(Input::forward).transpose().map_err(Failure::other)?;
     let container =
         v1::ContainerReference { namespace, pod: name, container: String::new(), pod_uid: Some(uid) };
-    let exit = attach::attach(client, &container, signals).await;
-    report_end(client, &definition, arguments.show_usage).await;
+    let exit = attach::attach(client, &container, signals, definition.spec.images.is_some()).await;
+    let has_timed_out = report_end(client, &definition, arguments.show_usage).await;
     if arguments.rm
         && let Err(failure) = delete(client, container.namespace, container.pod, container.pod_uid).await
     {
         warn(format_args!("the pod could not be deleted: {}", failure.message));
     }
-    exit
+    exit.map(|own| if has_timed_out { Exit::TIMED_OUT } else { own })
 }
 
 /// A pipe that the pod reads from. This process's own input may be a socket or a terminal, which no other can open.
@@ -154,13 +158,14 @@ impl Input {
     }
 }
 
-/// Says what has ended the command, if that was resizelet, and with `shows_usage` what it has used.
-async fn report_end(client: &Client, definition: &PodDefinition, shows_usage: bool) {
+/// Says what has ended the command, if that was resizelet, and with `shows_usage` what it has used. Returns whether
+/// it was stopped at its timeout.
+async fn report_end(client: &Client, definition: &PodDefinition, shows_usage: bool) -> bool {
     let awaits_end = shows_usage || definition.spec.active_deadline_seconds.is_some();
     let began = Instant::now();
     let pod = loop {
         let Ok(pod) = get_pod(&mut client.clone(), &definition.key, false).await.map(PodView::from) else {
-            return;
+            return false;
         };
         if !awaits_end || !pod.is_active() || began.elapsed() > END_TIMEOUT {
             break pod;
@@ -176,6 +181,7 @@ async fn report_end(client: &Client, definition: &PodDefinition, shows_usage: bo
     if shows_usage {
         print_stderr(format_args!("pod/{name} {}", verdict::describe_final_usage(&pod)));
     }
+    pod.status.reason == "DeadlineExceeded"
 }
 
 fn request(definition: &PodDefinition, wait: Option<Duration>) -> v1::CreatePodRequest {

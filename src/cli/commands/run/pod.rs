@@ -92,9 +92,9 @@ impl PodFlags {
     pub fn definition(&self, context: &Context) -> Result<PodDefinition, Failure> {
         let key = self.key(context.namespace())?;
         let (container, images) = match &self.image {
-            Some(image) => {
-                self.image_container(image).map(|(container, images)| (container, Some(Box::new(images))))?
-            }
+            Some(image) => self
+                .image_container(image, context.server.is_none())
+                .map(|(container, images)| (container, Some(Box::new(images))))?,
             None => (self.host_container(context)?, None),
         };
         let changes = self.resources.changes()?;
@@ -164,14 +164,17 @@ impl PodFlags {
         })
     }
 
-    fn image_container(&self, image: &str) -> Result<(ContainerSpec, PodImages), Failure> {
+    fn image_container(&self, image: &str, is_local: bool) -> Result<(ContainerSpec, PodImages), Failure> {
         let Ok(run_as_user) = self.user.as_deref().map(str::parse).transpose() else {
             reject!("--user: for an image give a number, since its users are not this host's")
         };
         let pull_policy =
             PullPolicy::NAMES.into_iter().find(|(name, _)| self.image_pull_policy.as_deref() == Some(name));
-        let volumes =
-            self.volume.iter().enumerate().map(|(index, text)| volume(format!("volume-{index}"), text));
+        let volumes = self
+            .volume
+            .iter()
+            .enumerate()
+            .map(|(index, text)| volume(format!("volume-{index}"), text, is_local));
         let (volumes, mounts) = volumes.collect::<Result<_, _>>()?;
         // A shell's `$$` must reach the container, where the daemon would make one `$` of it.
         let kept = |text: &String| text.replace("$$", "$$$$");
@@ -196,7 +199,7 @@ impl PodFlags {
     }
 }
 
-fn volume(name: String, text: &str) -> Result<(Volume, VolumeMount), Failure> {
+fn volume(name: String, text: &str, is_local: bool) -> Result<(Volume, VolumeMount), Failure> {
     let (from, to, read_only) = match text.split(':').collect::<Vec<_>>()[..] {
         [from, to] | [from, to, "rw"] => (from, to, false),
         [from, to, "ro"] => (from, to, true),
@@ -204,6 +207,9 @@ fn volume(name: String, text: &str) -> Result<(Volume, VolumeMount), Failure> {
     };
     if !from.starts_with(['/', '.']) {
         reject!("--volume: there are no named volumes, so {from:?} must be a path that begins with / or .");
+    }
+    if read_only && is_local && Path::new(from).try_exists().is_ok_and(|exists| !exists) {
+        reject!("--volume: {from:?} does not exist");
     }
     let source = VolumeSource::HostPath { path: full_path(from)?, kind: HostPathKind::Any };
     Ok((

@@ -119,7 +119,8 @@ impl ImageStore {
             .flatten()
         {
             Some(image) => Ok(Lookup::Found { image, failed_pull: Some(why) }),
-            None => Err(why),
+            None if stated == Some(PullPolicy::Always) => Err(why),
+            None => Err(format!("{why}; it is not on this machine either")),
         }
     }
 
