@@ -3,6 +3,8 @@
 //! The crate is its programs and [`v1`], the generated gRPC client. `docs/architecture.md`
 //! follows a request through the private modules.
 
+#[cfg(feature = "kubernetes")]
+mod agent;
 mod autoscaler;
 mod cli;
 mod config;
@@ -25,6 +27,9 @@ pub use daemon::bench_node::BenchNode;
 #[cfg(any(test, fuzzing))]
 pub use tests::fuzz;
 
+#[cfg(feature = "kubernetes")]
+#[doc(hidden)]
+pub use agent::main as kube_main;
 #[doc(hidden)]
 pub use {
     autoscaler::main as autoscaler_main, cli::main as resizectl_main, daemon::main as resizelet_main,

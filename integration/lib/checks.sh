@@ -31,7 +31,7 @@ lint() {
   cargo fmt --all --check
   rustfmt --check --edition 2024 integration/fuzz/main.rs
   shellcheck --external-sources .ci/run integration/{run,demo,containers,guest-job,handover,installed,sandbox,power-cut,upgrade} \
-    integration/{install-release,emulate-arm64} integration/{lib,peers,shrink,ceiling,guides}/*.sh integration/{peers,shrink,ceiling}/bench integration/{recipes,guides}/check \
+    integration/{install-release,emulate-arm64} integration/{lib,peers,shrink,ceiling,guides}/*.sh integration/{peers,shrink,ceiling}/bench integration/{recipes,guides,kubernetes}/check \
     packaging/{build-*,contents.sh} packaging/scripts/*
   lint_python "${target_dir:?}/python"
   buf lint
@@ -42,15 +42,17 @@ lint() {
 
 run_clippy() {
   cargo clippy --locked --all-targets -- -D warnings
+  cargo clippy --locked --all-targets --features kubernetes -- -D warnings
 }
 
 # Builds every test and benchmark with the dev profile. Those that run in a guest go into $programs.
 build_tests() {
-  cargo_executables --bins --test '*' --bench '*' |
+  cargo_executables --features kubernetes --bins --test '*' --bench '*' |
     grep -E '/(workload|(integration|peers)-[0-9a-f]+)$' | collect_programs
 }
 
 run_plain_tests() {
-  PATH=$target_dir/python/bin:$PATH PYTHONPATH=$target_dir/python/generated cargo test --locked -- --include-ignored
-  cargo test --locked --bench core
+  PATH=$target_dir/python/bin:$PATH PYTHONPATH=$target_dir/python/generated \
+    cargo test --locked --features kubernetes -- --include-ignored
+  cargo test --locked --features kubernetes --bench core
 }

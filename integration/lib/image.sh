@@ -3,7 +3,7 @@
 
 GUEST_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/resizelet
 
-# The kinds of image are demo, test, servers, debian-12 and qemu-user.
+# The kinds of image are demo, test, servers, kubernetes, debian-12 and qemu-user.
 guest_suite() { if [[ $1 == debian-12 ]]; then echo bookworm; else echo trixie; fi; }
 
 guest_packages() {
@@ -13,6 +13,7 @@ guest_packages() {
   case $1 in
     test) packages+=,docker.io,docker-cli,podman,busybox-static,postgresql,man-db,crun,e2fsprogs,curl,docker-compose,redis-server,uidmap,docker-registry ;;
     debian-12) packages+=,docker.io,busybox-static,e2fsprogs,curl,rpm ;;
+    kubernetes) packages+=,containerd,runc,containernetworking-plugins,busybox-static,curl ;;
     qemu-user) packages+=,qemu-user-binfmt ;;
     servers) packages+=,redis-server,postgresql,default-jdk-headless ;;
   esac

@@ -44,8 +44,7 @@ use state::State;
 pub use now::Now;
 pub use reconcile::{
     Action, BrakeAction, BrakeCheck, BrakeReport, Fact, Observation, Plan, PlanEnd, PlanProgress, PlanReport,
-    PlannedBrake, PodFact, Preview, PullReport, Rereads, RunReport, Task, TrialOptions, Write,
-    ordered_writes,
+    PodFact, Preview, PullReport, Rereads, RunReport, Task, TrialOptions, Write, ordered_writes,
 };
 pub use refusal::{Preconditions, Refusal};
 pub use requests::{CreateOptions, Effect, Patience, RequestOptions, ResizeOptions};

@@ -6,7 +6,7 @@ use std::path::Path;
 
 /// A folder may import those in later rows, and none in its own row.
 const LAYERS: &[&[&str]] = &[
-    &["cli", "autoscaler", "scheduler", "daemon"],
+    &["agent", "cli", "autoscaler", "scheduler", "daemon"],
     &["config"],
     &["host"],
     &["node"],
@@ -17,8 +17,13 @@ const LAYERS: &[&[&str]] = &[
 ];
 
 /// The first module may not import the second, although the layers would allow it.
-const FORBIDDEN: &[(&str, &str)] =
-    &[("cli", "node"), ("autoscaler", "node"), ("scheduler", "node"), ("daemon::api", "host::actuate")];
+const FORBIDDEN: &[(&str, &str)] = &[
+    ("agent", "node"),
+    ("cli", "node"),
+    ("autoscaler", "node"),
+    ("scheduler", "node"),
+    ("daemon::api", "host::actuate"),
+];
 
 /// These make decisions, and so may not use anything in [`IO`].
 const PURE: &[&str] = &["node", "sizing", "model"];

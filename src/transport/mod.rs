@@ -2,6 +2,7 @@
 
 mod address;
 pub mod http;
+mod metrics;
 mod socket;
 mod status;
 mod tls;
@@ -11,6 +12,7 @@ use std::error::Error;
 use std::time::Duration;
 
 pub use address::{DialAddress, Dialer, ListenAddress, parse_host_and_port};
+pub use metrics::serve_metrics;
 pub use socket::{Socket, peer_groups};
 pub use status::status_code_name;
 pub use tls::{TlsFiles, TlsFlags, names_in};

@@ -3,21 +3,32 @@
 use super::{Error, PodCgroups, write_and_read_back};
 use crate::host::cgroup::{self, Cgroup, optional};
 use crate::model::{File, Value};
-use crate::node::{BrakeAction, BrakeCheck, BrakeReport, PlannedBrake};
+use crate::node::{BrakeAction, BrakeCheck, BrakeReport};
 use crate::sizing::brake::{BrakeSample, PressureRequest};
 use crate::sizing::trial::PressureSample;
 
 /// Marks the cgroup, and sets the brake that it lacks. Returns its `memory.high` if there was such a brake.
-pub(super) fn set(cgroup: &dyn Cgroup, brake: PlannedBrake) -> Result<Option<Value>, Error> {
-    if cgroup.brake_mark()? != Some(brake.lifted) {
-        cgroup.set_brake_mark(Some(brake.lifted))?;
+pub(super) fn set(cgroup: &dyn Cgroup, lifted: Value, missing: Option<u64>) -> Result<Option<Value>, Error> {
+    if cgroup.brake_mark()? != Some(lifted) {
+        cgroup.set_brake_mark(Some(lifted))?;
     }
-    let Some(missing) = brake.missing.map(Value::Number) else { return Ok(None) };
+    let Some(missing) = missing.map(Value::Number) else { return Ok(None) };
     let found = cgroup.read(File::MemoryHigh)?;
     if found > missing {
         write_and_read_back(cgroup, File::MemoryHigh, missing)?;
     }
     Ok(Some(found.min(missing)))
+}
+
+/// Puts the brake at `at`, in a cgroup that has no `memory.high` without it.
+#[cfg(feature = "kubernetes")]
+pub fn move_brake(cgroup: &dyn Cgroup, at: u64) -> Result<(), Error> {
+    match set(cgroup, Value::Max, Some(at))? {
+        Some(found) if found < Value::Number(at) => {
+            write_and_read_back(cgroup, File::MemoryHigh, Value::Number(at))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Thaws the cgroup and lifts its brake, in the kernel alone, and says whether either was needed. The brake's mark
@@ -46,14 +57,17 @@ pub fn check_brakes(cgroups: &PodCgroups, checks: &[BrakeCheck]) -> BrakeReport 
         report.has_failed |= optional(acted).is_err();
         let Some(check) = check else { continue };
         // A cgroup that has been removed uses nothing.
-        let sample = optional(sample(cgroup, check.pressure)).ok().map(Option::unwrap_or_default);
+        let sample = optional(sample_brake(cgroup, check.pressure)).ok().map(Option::unwrap_or_default);
         report.has_failed |= sample.is_none();
         report.samples.push((level, sample));
     }
     report
 }
 
-fn sample(cgroup: &dyn Cgroup, request: Option<PressureRequest>) -> Result<BrakeSample, cgroup::Error> {
+pub fn sample_brake(
+    cgroup: &dyn Cgroup,
+    request: Option<PressureRequest>,
+) -> Result<BrakeSample, cgroup::Error> {
     let pressure = |request: PressureRequest| {
         let counters = cgroup.memory_pressure()?;
         let has_new_refaults = counters.refaults > request.known_refaults;

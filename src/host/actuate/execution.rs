@@ -131,7 +131,7 @@ impl Execution {
     fn advance(&mut self, now: Instant) -> Result<Option<Step>, Error> {
         if let Some(&planned) = self.plan.brakes.get(self.brakes_set) {
             self.brakes_set += 1;
-            if let Some(high) = brake::set(&*self.cgroups[planned.level], planned)? {
+            if let Some(high) = brake::set(&*self.cgroups[planned.level], planned.lifted, planned.missing)? {
                 self.actual[planned.level][File::MemoryHigh] = high;
             }
             return Ok(Some(Step::Pause(Duration::ZERO)));

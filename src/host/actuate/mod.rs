@@ -22,6 +22,11 @@ pub use execution::{Execution, Step, predict_holds};
 pub use reclaim::free_some_cache;
 pub use throttle::undo_trial;
 pub use tiers::Tiers;
+#[cfg(feature = "kubernetes")]
+pub use {
+    brake::{move_brake, sample_brake},
+    lowering::{Lowering, Obstruction, Stage, WorkloadState},
+};
 
 /// The open cgroups of one pod. A later pod with the same name gets different cgroups.
 pub type PodCgroups = PerLevel<Box<dyn Cgroup>>;
@@ -32,6 +37,13 @@ pub enum Error {
     Cgroup(#[from] cgroup::Error),
     #[error("{file} reads back as {found} after {written} was written to it; something else is changing it")]
     ReadBack { file: File, written: Value, found: Value },
+}
+
+#[cfg(feature = "kubernetes")]
+impl Error {
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Cgroup(error) if error.is_absent())
+    }
 }
 
 /// Reads a pod's cgroup files. The caller must have no plan under way for the pod. Any trial found here was

@@ -10,6 +10,8 @@ use nix::sys::inotify::{AddWatchFlags, InotifyEvent};
 use super::watches::PodWatches;
 use crate::model::Uid;
 
+const CHANGES: AddWatchFlags = AddWatchFlags::IN_MODIFY.union(AddWatchFlags::IN_CREATE);
+
 pub struct BrakeWatch(Arc<PodWatches>);
 
 impl BrakeWatch {
@@ -17,9 +19,7 @@ impl BrakeWatch {
     pub fn start(on_event: impl Fn(Uid) + Send + 'static) -> io::Result<Self> {
         // The kernel first queues the event of a one-shot watch, and then removes the watch. If it is renewed in
         // between, it is removed all the same. So the removal (IN_IGNORED) counts as an event, and leads to a new watch.
-        let is_event = |event: &InotifyEvent| {
-            event.mask.intersects(AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_IGNORED)
-        };
+        let is_event = |event: &InotifyEvent| event.mask.intersects(CHANGES | AddWatchFlags::IN_IGNORED);
         PodWatches::start("brakes", Duration::ZERO, is_event, on_event).map(Self)
     }
 
@@ -27,7 +27,12 @@ impl BrakeWatch {
     /// that streams through a cgroup raises a hundred a second.
     pub fn watch_once(&self, uid: Uid, cgroups: &[PathBuf]) -> io::Result<()> {
         let files: Vec<_> = cgroups.iter().map(|cgroup| cgroup.join("memory.events")).collect();
-        self.0.replace(uid, &files, AddWatchFlags::IN_MODIFY | AddWatchFlags::IN_ONESHOT)
+        self.watch_paths_once(uid, &files)
+    }
+
+    /// As [`Self::watch_once`], for any change of a file, and for a new cgroup in a directory.
+    pub fn watch_paths_once(&self, uid: Uid, paths: &[PathBuf]) -> io::Result<()> {
+        self.0.replace(uid, paths, CHANGES | AddWatchFlags::IN_ONESHOT)
     }
 }
 

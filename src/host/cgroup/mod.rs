@@ -17,6 +17,8 @@ pub(crate) mod parse;
 mod processes;
 mod reading;
 mod root;
+#[cfg(feature = "kubernetes")]
+mod size_marks;
 mod swap;
 mod trial_marks;
 mod walk;

@@ -80,16 +80,24 @@ pub fn run(lift_brakes: impl Fn()) -> io::Result<()> {
     // A signal that ends the daemon often goes to all its processes, and the guard's work begins only then.
     let _ignored = Signals::new([SIGTERM, SIGINT, SIGHUP])?;
     let mut heartbeats = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    loop {
+        let has_ended = wait_while_well(&mut heartbeats);
+        lift_brakes();
+        if has_ended? {
+            return Ok(());
+        }
+    }
+}
+
+/// Reads heartbeats. It returns `true` once the other end is closed, and `false` once that has fallen silent.
+pub fn wait_while_well(heartbeats: &mut UnixStream) -> io::Result<bool> {
     heartbeats.set_read_timeout(Some(SILENCE))?;
     loop {
         match heartbeats.read(&mut [0; 64]) {
             Ok(1..) => {}
             Err(cause) if cause.kind() == ErrorKind::Interrupted => {}
-            Err(cause) if cause.kind() == ErrorKind::WouldBlock => lift_brakes(),
-            ended => {
-                lift_brakes();
-                return ended.map(drop);
-            }
+            Err(cause) if cause.kind() == ErrorKind::WouldBlock => return Ok(false),
+            ended => return ended.map(|_| true),
         }
     }
 }

@@ -51,7 +51,7 @@ pub use fact::{
     BrakeReport, Fact, Observation, PlanEnd, PlanProgress, PlanReport, PodFact, PullReport, Rereads,
     RunReport,
 };
-pub use plan::{Plan, PlannedBrake, TrialOptions, Write, ordered_writes};
+pub use plan::{Plan, TrialOptions, Write, ordered_writes};
 pub use runs::rerun_init_containers_after_reboot;
 pub use task::{Action, BrakeAction, BrakeCheck, Task};
 
