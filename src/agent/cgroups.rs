@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::pod::Pod;
 use crate::host::actuate;
-use crate::host::cgroup::{Dir, paths_below};
-use crate::model::Uid;
+use crate::host::cgroup::{BrakeWatch, Cgroup, Dir, paths_below};
+use crate::model::{File, Uid};
+
+const WATCHED_FILES: [&str; 3] = ["memory.events", "memory.high", "memory.max"];
 
 /// A cgroup in a pod's own, with its `memory.max`.
 pub struct Child {
@@ -34,8 +36,19 @@ pub fn pods_in(top: &Path) -> Vec<PathBuf> {
     paths
 }
 
-pub fn children_of(pod: &Path) -> Vec<PathBuf> {
+fn children_of(pod: &Path) -> Vec<PathBuf> {
     paths_below(pod, &|_| false)
+}
+
+/// Returns the cgroups in a pod's, and whether `watch` will report the next change of any of them.
+pub fn watch_and_read(watch: &BrakeWatch, uid: Uid, pod: &Path) -> (Vec<Child>, bool) {
+    // The watch comes before the readings, so that no change falls between the two.
+    let paths = children_of(pod);
+    let files = paths.iter().flat_map(|path| WATCHED_FILES.map(|file| path.join(file)));
+    let watched = watch.watch_paths_once(uid, &files.chain([pod.to_owned()]).collect::<Vec<_>>());
+    let is_watched = watched.is_ok() && children_of(pod) == paths;
+    let limit_of = |path: &Path| Dir::open(path).and_then(|dir| dir.read(File::MemoryMax)).ok()?.number();
+    (paths.into_iter().map(|path| Child { limit: limit_of(&path), path }).collect(), is_watched)
 }
 
 /// Returns each container's cgroup, by the container's name.

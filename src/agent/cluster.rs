@@ -1,5 +1,7 @@
 //! All that the agent asks of the API server: one watch, resizes and events.
 
+use std::error::Error;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use futures_util::Stream;
 use k8s_openapi::api::core::v1 as api;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::api::{Api, Patch, PatchParams, PostParams};
+use kube::config::{Config, Kubeconfig};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
 use tokio::runtime::Handle;
@@ -61,10 +64,16 @@ impl Resize {
 }
 
 impl Cluster {
-    /// It takes its settings from `$KUBECONFIG` or from its own pod, and does not connect yet.
-    pub async fn new(node: String) -> Result<Self, kube::Error> {
+    /// It does not connect yet.
+    pub async fn new(node: String, kubeconfig: Option<&Path>) -> Result<Self, Box<dyn Error>> {
+        let config = match kubeconfig {
+            Some(file) => {
+                Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &Default::default()).await?
+            }
+            None => Config::infer().await?,
+        };
         Ok(Self {
-            client: kube::Client::try_default().await?,
+            client: config.try_into()?,
             node,
             runtime: Handle::current(),
             event_slots: Arc::new(Semaphore::new(MAX_EVENTS_UNDER_WAY)),

@@ -7,12 +7,15 @@ use super::pod::Pending;
 use crate::sizing::brake::Cause;
 use crate::sizing::growth::Step;
 
+const INFEASIBLE_RETRY_DELAY: Duration = Duration::from_secs(5);
+
 pub struct Wait {
     pub cause: Cause,
     since: Instant,
     step: Step,
     aim: Aim,
     obstacle: Option<String>,
+    was_infeasible: bool,
     is_lifted: bool,
 }
 
@@ -22,21 +25,22 @@ enum Aim {
     Wanted,
     Needed,
     /// Even the needed limit is Infeasible. Left in the spec, it would block every other resize of the pod.
-    Nothing,
+    /// The agent tries once more at the given time, since the cause may be another container's step.
+    Nothing(Option<Instant>),
 }
 
 impl Wait {
-    pub fn begin(cause: Cause, step: Step, ceiling: u64, now: Instant) -> Self {
+    pub fn begin(cause: Cause, step: Step, ceiling: u64, since: Instant) -> Self {
         let step = Step { needed: step.needed.min(ceiling), wanted: step.wanted.min(ceiling) };
         let aim = if step.wanted > step.needed { Aim::Wanted } else { Aim::Needed };
-        Self { cause, since: now, step, aim, obstacle: None, is_lifted: false }
+        Self { cause, since, step, aim, obstacle: None, was_infeasible: false, is_lifted: false }
     }
 
     pub fn limit_to_ask(&self) -> Option<u64> {
         match self.aim {
             Aim::Wanted => Some(self.step.wanted),
             Aim::Needed => Some(self.step.needed),
-            Aim::Nothing => None,
+            Aim::Nothing(_) => None,
         }
     }
 
@@ -49,12 +53,19 @@ impl Wait {
     }
 
     /// The kubelet has not admitted the pod, whose spec has the limit `desired`.
-    pub fn note_pending(&mut self, pending: &Pending, desired: u64, is_own: bool) -> Option<Notice> {
-        if is_own && desired > self.step.needed {
+    pub fn note_pending(
+        &mut self,
+        pending: &Pending,
+        desired: u64,
+        is_from_agent: bool,
+        now: Instant,
+    ) -> Option<Notice> {
+        if is_from_agent && desired > self.step.needed {
             self.try_less();
             return None;
-        } else if pending.is_infeasible && is_own {
-            self.aim = Aim::Nothing;
+        } else if pending.is_infeasible && is_from_agent && !matches!(self.aim, Aim::Nothing(_)) {
+            let is_first = !std::mem::replace(&mut self.was_infeasible, true);
+            self.aim = Aim::Nothing(is_first.then(|| now + INFEASIBLE_RETRY_DELAY));
         }
         let outcome = if pending.is_infeasible { "Infeasible" } else { "Deferred" };
         self.note_obstacle(format!("its resize is {outcome}: {}", pending.message))
@@ -75,7 +86,11 @@ impl Wait {
         (is_first && !self.is_lifted).then_some(Notice::Throttled(why))
     }
 
-    pub fn lift_when_due(&mut self, deadline: Duration, now: Instant) -> Option<Notice> {
+    /// Does what is due at this time: another attempt, or lifting the brake.
+    pub fn pass_time(&mut self, deadline: Duration, now: Instant) -> Option<Notice> {
+        if matches!(self.aim, Aim::Nothing(Some(retry_at)) if retry_at <= now) {
+            self.aim = Aim::Needed;
+        }
         if self.is_lifted || self.length(now) < deadline {
             return None;
         }

@@ -2,7 +2,7 @@
 //! changes a size only through a pod's `resize` subresource. It adds the brake, reclaim and the trial.
 //!
 //! The `guard` is the first process, and starts the rest. `cluster` watches the node's pods, and each annotated one gets a
-//! `pod_task`. That finds the `cgroups` of its containers, and each `container` does what its `sizer` decides.
+//! `pod_task`. At each step, `managed_pod` finds the `cgroups`, and each `container` does what its `sizer` decides.
 //!
 //! `pod`, `policy`, `record`, `sizer`, `growth`, `decrease` and `notice` do no I/O and read no clock.
 
@@ -12,6 +12,7 @@ mod container;
 mod decrease;
 mod growth;
 mod guard;
+mod managed_pod;
 mod metrics;
 mod notice;
 mod pod;

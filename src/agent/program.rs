@@ -9,6 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::Parser;
@@ -20,9 +21,10 @@ use tokio_stream::StreamExt;
 
 use super::cluster::Cluster;
 use super::guard::{self, CHILD_FLAG};
+use super::managed_pod::Context;
 use super::metrics::Metrics;
 use super::pod::Pod;
-use super::pod_task::{self, Context};
+use super::pod_task;
 use super::sizer::Settings;
 use crate::host::cgroup::{BrakeWatch, Dir};
 use crate::host::runtime::guard::HEARTBEAT_INTERVAL;
@@ -42,6 +44,9 @@ struct Arguments {
     /// The name of this node in the cluster
     #[arg(long, env = "NODE_NAME", value_name = "NAME")]
     node_name: String,
+    /// How to reach the API server [default: $KUBECONFIG or ~/.kube/config, or else the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
     /// Where the host's cgroup v2 is mounted
     #[arg(long, value_name = "DIR", default_value = "/sys/fs/cgroup")]
     cgroups: PathBuf,
@@ -83,15 +88,16 @@ pub fn main() -> ExitCode {
 }
 
 async fn serve(arguments: Arguments) -> Result<(), Box<dyn Error>> {
-    let Arguments { node_name, cgroups, deadline, trial_window, metrics_listen, .. } = arguments;
+    let Arguments { node_name, kubeconfig, cgroups, deadline, trial_window, metrics_listen, .. } = arguments;
     let (sender, mut kernel_events) = mpsc::unbounded_channel();
     let context = Arc::new(Context {
-        cluster: Cluster::new(node_name).await?,
+        cluster: Cluster::new(node_name, kubeconfig.as_deref()).await?,
         metrics: Metrics::new(),
         // Each watch reports once, so the channel holds no more than there are watches.
         watch: BrakeWatch::start(move |uid| _ = sender.send(uid))?,
         cgroup_top: cgroups,
         settings: Settings { deadline, trial_window },
+        is_stuck: AtomicBool::new(false),
     });
     if let Some(address) = metrics_listen {
         let listener = tokio::net::TcpListener::bind(address).await;
@@ -114,7 +120,9 @@ async fn serve(arguments: Arguments) -> Result<(), Box<dyn Error>> {
                 }
             },
             Some(uid) = kernel_events.recv() => tasks.running.get(&uid).into_iter().for_each(|task| task.has_event.notify_one()),
-            _ = heartbeats.tick() => guard.write_all(&[0]).map_err(|cause| format!("its guard is gone: {cause}"))?,
+            _ = heartbeats.tick() => if !tasks.context.is_stuck.load(Ordering::Acquire) {
+                guard.write_all(&[0]).map_err(|cause| format!("its guard is gone: {cause}"))?;
+            },
         }
     }
 }

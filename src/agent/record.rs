@@ -15,7 +15,7 @@ pub struct Record {
     /// The size in the pod's spec.
     pub desired: Size,
     /// The agent has put `desired` there.
-    pub is_own: bool,
+    pub is_from_agent: bool,
     asked: Vec<Size>,
     target: Option<u64>,
     /// The target has not been reached, and nobody has resized the container since it was set.
@@ -27,7 +27,7 @@ impl Record {
         Self {
             base: desired,
             desired,
-            is_own: false,
+            is_from_agent: false,
             asked: Vec::new(),
             target: None,
             has_open_target: false,
@@ -36,20 +36,23 @@ impl Record {
 
     /// Takes in the pod's spec and its target, and the limit that is in force.
     pub fn follow(&mut self, desired: Size, target: Option<u64>, in_force: u64) {
-        if desired != self.desired {
-            self.is_own = self.asked.contains(&desired);
-            self.asked.clear();
-            self.desired = desired;
-            if !self.is_own {
-                self.base = desired;
-                self.has_open_target = false;
+        let earlier = std::mem::replace(&mut self.desired, desired);
+        if desired != earlier {
+            if std::mem::take(&mut self.asked).contains(&desired) {
+                self.is_from_agent = true;
+            } else if desired.limit == earlier.limit {
+                // Someone has changed only the request, which says nothing of a limit that has grown.
+                self.base.request =
+                    desired.request.saturating_sub(desired.limit.saturating_sub(self.base.limit));
+            } else {
+                (self.base, self.is_from_agent, self.has_open_target) = (desired, false, false);
             }
         }
         if std::mem::replace(&mut self.target, target) != target {
             self.has_open_target = target.is_some();
         }
         if self.open_target() == Some(in_force) && desired.limit == in_force {
-            self.close_target();
+            (self.base, self.has_open_target) = (desired, false);
         }
     }
 
@@ -57,9 +60,7 @@ impl Record {
         self.target.filter(|_| self.has_open_target)
     }
 
-    /// Makes an open target the base.
-    pub fn close_target(&mut self) {
-        self.base = self.size_with(self.resting_limit());
+    pub fn give_up_target(&mut self) {
         self.has_open_target = false;
     }
 

@@ -20,6 +20,10 @@ pub const RESTING_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// Once a brake is lifted, nothing waits for the answer.
 const RETRY_DELAY_WHEN_LIFTED: Duration = Duration::from_secs(15);
+/// A workload that reaches its brake this soon after it was let go has one deadline for both. It may sleep for 2 s first.
+const SAME_WAIT: Duration = Duration::from_secs(5);
+/// Usage that swings can begin a wait every second, and each event is an object in the cluster.
+const THROTTLED_NOTICE_INTERVAL: Duration = Duration::from_mins(5);
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -90,6 +94,11 @@ pub struct Sizer {
     decrease: Option<Decrease>,
     attempts: Attempts,
     retry_at: Option<Instant>,
+    /// The container has grown since its policy was set, so a target is approached by giving back.
+    has_grown: bool,
+    /// From when to when the workload was last held under a withdrawn decrease.
+    held: Option<(Instant, Instant)>,
+    throttled_notice_at: Option<Instant>,
 }
 
 impl Sizer {
@@ -107,11 +116,19 @@ impl Sizer {
             decrease: None,
             attempts: Attempts::default(),
             retry_at: None,
+            has_grown: false,
+            held: None,
+            throttled_notice_at: None,
         }
     }
 
     pub fn is_waiting(&self) -> bool {
         self.wait.as_ref().is_some_and(|wait| !wait.is_lifted())
+    }
+
+    /// Whether the spec may have a lower limit that the kubelet has yet to apply.
+    pub fn is_lowering(&self) -> bool {
+        self.decrease.is_some_and(|decrease| decrease.phase != Phase::Trial)
     }
 
     /// By how much the kubelet is asked to lower the limit.
@@ -126,13 +143,18 @@ impl Sizer {
 
     pub fn decide(&mut self, seen: &Observation<'_>, now: Instant) -> Decision {
         self.follow(seen, now);
+        self.follow_decrease(seen, now);
+        if let Some(pending) = seen.pod.pending.as_ref().filter(|pending| pending.is_infeasible)
+            && self.record.open_target() == Some(seen.desired.limit)
+        {
+            self.give_up_higher_target(&pending.message);
+        }
         if self.decrease.is_none() {
             self.judge_need(seen, now);
         }
         if self.wait.is_none() && self.decrease.is_none() {
             self.begin_decrease_when_due(seen, now);
         }
-        self.follow_decrease(seen, now);
         let wanted =
             self.wanted_limit(seen.pod.pending.is_some()).filter(|&limit| limit != seen.desired.limit);
         let is_busy = self.is_waiting() || self.decrease.is_some() || self.has_lower_target();
@@ -161,18 +183,37 @@ impl Sizer {
     }
 
     pub fn note_failed_request(&mut self, failure: RequestFailure, now: Instant) {
-        let has_less =
-            matches!(failure, RequestFailure::Refused(_)) && self.wait.as_mut().is_some_and(Wait::try_less);
+        let is_refused = matches!(failure, RequestFailure::Refused(_));
+        let has_less = is_refused && self.wait.as_mut().is_some_and(Wait::try_less);
         let (RequestFailure::Refused(why) | RequestFailure::Other(why)) = failure;
         if has_less {
             return;
         } else if let Some(wait) = &mut self.wait {
-            self.notices.extend(wait.note_obstacle(why));
+            let notice = wait.note_obstacle(why);
+            self.note_throttled(notice, now);
         } else if self.asked_decrease().is_some() {
             self.withdraw_decrease(why, now);
+        } else if is_refused {
+            self.give_up_higher_target(&why);
         }
         let is_urgent = self.is_waiting() || self.decrease.is_some();
         self.retry_at = Some(now + if is_urgent { RETRY_DELAY } else { RETRY_DELAY_WHEN_LIFTED });
+    }
+
+    fn note_throttled(&mut self, notice: Option<Notice>, now: Instant) {
+        if let Some(notice) = notice
+            && self.throttled_notice_at.is_none_or(|at| now - at >= THROTTLED_NOTICE_INTERVAL)
+        {
+            self.throttled_notice_at = Some(now);
+            self.notices.push(notice);
+        }
+    }
+
+    fn give_up_higher_target(&mut self, why: &str) {
+        if self.record.open_target().is_some_and(|target| target > self.limit) {
+            self.record.give_up_target();
+            self.notices.push(Notice::InvalidAnnotation(format!("its target is not granted: {why}")));
+        }
     }
 
     /// Takes in the spec, the policy and the limit in force.
@@ -188,11 +229,14 @@ impl Sizer {
         if limit != earlier_limit && earlier_limit != 0 {
             self.note_new_limit(earlier_limit, now);
         }
-        if is_new_policy || (is_new_spec && !self.record.is_own) {
+        if is_new_spec && !self.record.is_from_agent {
             self.decrease = None;
+        } else if is_new_policy {
+            let asked = self.decrease.filter(|decrease| decrease.phase != Phase::Trial);
+            self.decrease = asked.map(|decrease| Decrease { phase: Phase::Withdrawn(now), ..decrease });
         }
         if is_new_policy || self.record.base != earlier_base {
-            (self.attempts, self.give_back) = Default::default();
+            (self.attempts, self.give_back, self.has_grown) = Default::default();
         }
         if let Some(ceiling) =
             self.policy.ceiling.filter(|&ceiling| is_new_policy && ceiling < self.record.resting_limit())
@@ -205,13 +249,12 @@ impl Sizer {
         let to = self.limit;
         self.monitor.note_new_limit();
         self.retry_at = None;
-        if let Some(wait) = self.wait.take().filter(|_| to > from && self.record.is_own) {
+        if let Some(wait) = self.wait.take().filter(|_| to > from && self.record.is_from_agent) {
             self.notices.push(Notice::Grown { from, to, waited: wait.length(now) });
             self.notices.extend(self.policy.ceiling.filter(|&ceiling| to >= ceiling).map(Notice::AtCeiling));
             self.give_back.note_growth(wait.cause);
             self.grew_at = Some(now);
-            // What it has needed is given back slowly, and then down to the target.
-            self.record.close_target();
+            self.has_grown = true;
         }
         if self.decrease.take().is_some_and(|decrease| decrease.limit == to) {
             self.notices.push(Notice::Lowered { from, to });
@@ -233,8 +276,10 @@ impl Sizer {
                 let pinned = seen.sample.usage.pinned();
                 let step =
                     Step::of(Shortage { cause, limit, pinned, since_last_growth, free_room: u64::MAX });
-                self.wait = Some(Wait::begin(cause, step, ceiling, now));
-                self.retry_at = None;
+                let held = self.held.take().filter(|&(_, until)| now - until < SAME_WAIT);
+                let since = held.map_or(now, |(since, _)| since);
+                self.wait = Some(Wait::begin(cause, step, ceiling, since));
+                self.retry_at = self.retry_at.min(Some(now + RETRY_DELAY));
             }
             // A growth that is about to come into force still belongs to this wait.
             (Need::Nothing, Some(wait))
@@ -246,15 +291,17 @@ impl Sizer {
         }
         if let Some(wait) = &mut self.wait {
             let pending = pending.filter(|_| is_asking);
-            self.notices.extend(
-                pending.and_then(|own| wait.note_pending(own, seen.desired.limit, self.record.is_own)),
-            );
-            self.notices.extend(wait.lift_when_due(self.settings.deadline, now));
+            let notice = pending.and_then(|pending| {
+                wait.note_pending(pending, seen.desired.limit, self.record.is_from_agent, now)
+            });
+            let lifted = wait.pass_time(self.settings.deadline, now);
+            self.note_throttled(notice, now);
+            self.notices.extend(lifted);
         }
     }
 
     fn has_lower_target(&self) -> bool {
-        self.record.open_target().is_some_and(|target| target < self.limit)
+        !self.has_grown && self.record.open_target().is_some_and(|target| target < self.limit)
     }
 
     fn begin_decrease_when_due(&mut self, seen: &Observation<'_>, now: Instant) {
@@ -285,7 +332,7 @@ impl Sizer {
         } else if let Phase::Withdrawn(since) = decrease.phase
             && (seen.desired.limit >= self.limit || now - since >= self.settings.deadline)
         {
-            self.decrease = None;
+            (self.decrease, self.held) = (None, Some((since, now)));
         }
     }
 
@@ -298,20 +345,22 @@ impl Sizer {
 
     fn note_held(&mut self, decrease: Decrease, why: String) {
         self.notices.push(Notice::Held { to: decrease.limit, why });
-        self.give_back.note_failed_trial();
+        if !self.has_lower_target() {
+            self.give_back.note_failed_trial();
+        }
     }
 
     /// Returns `None` if the spec is to stay as it is.
     fn wanted_limit(&self, is_pending: bool) -> Option<u64> {
-        let (desired, is_own) = (self.record.desired.limit, self.record.is_own);
+        let (desired, is_from_agent) = (self.record.desired.limit, self.record.is_from_agent);
         let resting = self.record.resting_limit().max(self.limit);
         if let Some(limit) = self.wait.as_ref().and_then(Wait::limit_to_ask) {
             // A higher limit that the kubelet may be applying is never lowered, since the workload could reach it first.
-            (limit > desired || (is_own && is_pending)).then_some(limit.max(resting))
+            (limit > desired || (is_from_agent && is_pending)).then_some(limit)
         } else if let Some(Decrease { limit, phase: Phase::Asked(_), .. }) = self.decrease {
             Some(limit)
         } else {
-            let is_outdated = is_own && (desired < self.limit || (is_pending && desired > resting));
+            let is_outdated = is_from_agent && (desired < self.limit || (is_pending && desired > resting));
             (is_outdated || self.record.resting_limit() > desired).then_some(resting)
         }
     }

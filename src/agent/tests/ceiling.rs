@@ -121,6 +121,36 @@ fn someone_elses_resize_is_the_new_base() {
 }
 
 #[test]
+fn a_change_of_only_the_request_keeps_the_base_limit() {
+    let mut node = Node::new(size(32, 96), Some(2048));
+    node.use_memory(100);
+    node.wait(10);
+    node.set_spec(size(170, 224));
+    node.use_memory(10);
+    node.wait(120);
+    assert_eq!(node.desired, size(42, 96));
+}
+
+#[test]
+fn usage_that_swings_against_a_quota_floods_nothing() {
+    let mut node = Node { quota: 128, ..Node::new(size(128, 128), Some(2048)) };
+    node.kernel.state().cgroup(CGROUP).load = Load::Swing { bytes: 110 * MI, period: Duration::from_secs(1) };
+    node.wait(100);
+    assert_eq!(node.reasons(), ["MemoryThrottled"]);
+    assert!(node.asked.len() <= 102, "{}", node.asked.len());
+}
+
+#[test]
+fn an_infeasible_step_is_tried_once_more() {
+    let mut node = Node { room: (128, 128), ..Node::new(size(128, 128), Some(2048)) };
+    node.use_memory(100);
+    node.wait(6);
+    node.room = (1000, 1000);
+    node.wait(10);
+    node.assert_has(100);
+}
+
+#[test]
 fn a_limit_that_is_no_whole_number_of_pages_is_not_taken_for_another() {
     let mut node =
         Node { has_kubelet: false, ..Node::new(Size { request: 0, limit: 100_000_000 }, Some(2048)) };

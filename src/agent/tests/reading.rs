@@ -113,6 +113,6 @@ fn a_new_cgroup_is_told_by_its_limit_unless_that_is_ambiguous() {
 
 #[test]
 fn a_mark_of_this_release_is_read() {
-    let mark = r#"{"base":{"request":1,"limit":2},"desired":{"request":3,"limit":4},"is_own":true,"asked":[],"target":null,"has_open_target":false}"#;
+    let mark = r#"{"base":{"request":1,"limit":2},"desired":{"request":3,"limit":4},"is_from_agent":true,"asked":[],"target":null,"has_open_target":false}"#;
     assert_eq!(serde_json::from_str::<Record>(mark).unwrap().resting_limit(), 2);
 }

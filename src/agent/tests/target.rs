@@ -103,3 +103,43 @@ fn under_a_ceiling_the_target_is_the_base_and_a_leap_in_its_trial_is_met() {
     node.wait(60);
     assert_eq!((node.desired, node.files()), (size(128, 128), "96/128".into()));
 }
+
+#[test]
+fn an_unapplied_decrease_holds_a_leap_for_one_deadline_whatever_the_annotations() {
+    for ceiling in [None, Some(2048 * MI)] {
+        let mut node = Node { has_kubelet: false, ..with_target(size(256, 256), 128, Load::Steady) };
+        node.policy.ceiling = ceiling;
+        node.wait(17);
+        (node.has_api_server, node.policy.target) = (false, None);
+        node.use_memory(240);
+        node.wait(29);
+        assert!(node.kernel.state().usage(CGROUP).anonymous < 128 * MI);
+        node.wait(2);
+        node.assert_has(240);
+    }
+}
+
+#[test]
+fn a_higher_target_that_is_not_granted_is_dropped_and_blocks_no_growth() {
+    for (room, quota) in [((500, 500), u64::MAX), ((u64::MAX, u64::MAX), 500)] {
+        let mut node = Node { room, quota, ..with_target(size(96, 96), 2048, Load::Steady) };
+        node.policy.ceiling = Some(2048 * MI);
+        node.wait(60);
+        node.assert_said("InvalidMemoryAnnotation", "not granted");
+        assert_eq!(node.desired, size(96, 96));
+        node.use_memory(100);
+        node.wait(10);
+        node.assert_has(100);
+    }
+}
+
+#[test]
+fn a_target_that_was_never_reached_is_not_the_base() {
+    let mut node = with_target(size(512, 512), 64, Load::Leap { bytes: 600 * MI, leak: 0 });
+    node.policy.ceiling = Some(2048 * MI);
+    node.wait(10);
+    node.policy.target = None;
+    node.use_memory(10);
+    node.wait(200);
+    assert_eq!(node.desired, size(512, 512));
+}
