@@ -87,6 +87,12 @@ def the_agent_may_do_no_more_than_it_needs():
     assert "CapEff:\t0000000000000000" in Path(f"/proc/{agent().pids()[0]}/status").read_text()
 
 
+def a_leap_at_a_containers_start_is_met():
+    pod = Pod("eager").create(spec_of("exec workload take touch 130", 64, 16), {CEILING: "1Gi"})
+    assert until("it has ended", pod.exit_reason) == "Completed"
+    pod.delete()
+
+
 def a_growth_without_room_is_deferred_until_there_is_some():
     pod = Pod("late").create(spec_of("exec workload leap 110", 128, 16), {CEILING: "1Gi"})
     pod.expect_files(96, 128)
@@ -148,6 +154,7 @@ SIDE_BY_SIDE = [
     the_agent_may_do_no_more_than_it_needs,
 ]
 ONE_BY_ONE = [
+    a_leap_at_a_containers_start_is_met,
     a_growth_without_room_is_deferred_until_there_is_some,
     no_brake_outlasts_the_api_server_or_the_agent,
 ]

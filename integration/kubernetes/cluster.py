@@ -1,11 +1,12 @@
 """Calls the API server, and reads the cgroups of its pods. It waits for conditions, never for a fixed time."""
 
+import http.client
 import json
 import os
 import signal
 import ssl
+import threading
 import time
-import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -14,6 +15,7 @@ CEILING, TARGET = "resizelet/memory-ceiling", "resizelet/memory-target"
 TLS = ssl.create_default_context(cafile="certificates/apiserver.crt")
 # The certificate that the API server makes for itself lacks fields that Python would insist on.
 TLS.verify_flags &= ~ssl.VERIFY_X509_STRICT
+THREAD = threading.local()
 
 
 def call(method, path, body=None, as_user=None):
@@ -21,11 +23,20 @@ def call(method, path, body=None, as_user=None):
     headers = {"Authorization": f"Bearer {os.environ['API_TOKEN']}", "Content-Type": kind}
     headers |= {"Impersonate-User": as_user} if as_user else {}
     data = None if body is None else json.dumps(body).encode()
-    request = urllib.request.Request(f"https://192.0.2.1{path}", data, headers, method=method)
+    # A TLS handshake for each call would take most of an emulated guest's time.
+    if not hasattr(THREAD, "connection"):
+        THREAD.connection = http.client.HTTPSConnection("192.0.2.1", context=TLS)
     try:
-        return json.load(urllib.request.urlopen(request, context=TLS))
-    except urllib.error.HTTPError as error:
-        raise OSError(error.read().decode()) from None
+        THREAD.connection.request(method, path, data, headers)
+        response = THREAD.connection.getresponse()
+    except (BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+        # The server has closed a connection that was idle.
+        del THREAD.connection
+        return call(method, path, body, as_user)
+    text = response.read().decode()
+    if response.status >= 300:
+        raise OSError(text)
+    return json.loads(text)
 
 
 def within(seconds, condition):
@@ -37,7 +48,7 @@ def within(seconds, condition):
                 return value
         except (OSError, LookupError, StopIteration):
             pass
-        time.sleep(1)
+        time.sleep(2)
     return None
 
 
