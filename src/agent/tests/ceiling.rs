@@ -147,7 +147,7 @@ fn an_infeasible_step_is_tried_once_more() {
     node.wait(6);
     node.room = (1000, 1000);
     node.wait(10);
-    node.assert_has(100);
+    assert_eq!(node.asked, [256, 160, 128, 160]);
 }
 
 #[test]

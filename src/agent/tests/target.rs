@@ -138,6 +138,7 @@ fn a_target_that_was_never_reached_is_not_the_base() {
     let mut node = with_target(size(512, 512), 64, Load::Leap { bytes: 600 * MI, leak: 0 });
     node.policy.ceiling = Some(2048 * MI);
     node.wait(10);
+    node.assert_has(600);
     node.policy.target = None;
     node.use_memory(10);
     node.wait(200);
