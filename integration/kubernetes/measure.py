@@ -180,5 +180,6 @@ def footprint():
     print(
         f"{mebibytes('Pss_Anon'):.1f} MiB of it is anonymous. They use {(cpu_seconds() - before) / 60:.1%} of a core."
     )
-    guard.terminate()
-    assert guard.wait() == 0
+    # The guest ends only when nothing holds its output open.
+    (top / "cgroup.kill").write_text("1")
+    guard.wait()

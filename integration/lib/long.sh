@@ -53,7 +53,7 @@ break_each_rule() {
   # Keeps a request whose commit has failed.
   break_rule 'acknowledged requests' src/daemon/event_loop/mod.rs '/self.node.roll_back();/d'
   # Never tries a new pod that waits for room again before its deadline.
-  break_rule answers src/daemon/event_loop/pending_creates.rs 's/then(|| node.next_in_queue())/then_some(None)/'
+  break_rule answers src/daemon/event_loop/pending_creates.rs 's/then(|| node.next_in_queue())/then_some(None::<Uid>)/'
   # Sets no timer for a caller's deadline.
   break_rule 'waits: a deadline' src/daemon/event_loop/mod.rs '/self.waiters.next_deadline(),/d'
   # Lets callers wait for a store that cannot be written.
