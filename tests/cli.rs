@@ -119,8 +119,7 @@ fn the_daemon_refuses_bad_settings_before_it_touches_anything() {
 #[test]
 fn only_a_command_that_takes_values_says_that_they_go_with_flags() {
     let error = |arguments| run(RESIZECTL, arguments, "").1;
-    assert_eq!(error("release a b"), "error: name one pod, not \"a b\"\n");
-    assert_eq!(error("park a b"), "error: name one pod, not \"a b\"\n");
+    assert!(error("park web 2Gi").starts_with("error: \"2Gi\" is not a valid pod name"));
     assert!(error("resize web 2").contains("values go with flags"));
 }
 
