@@ -21,11 +21,14 @@ SWING_SECONDS = 10
 
 
 class Subject(Pod):
-    """A pod whose shell runs what it is told. Only the largest process is killed for memory, so the shell lives on."""
+    """A pod whose shell runs what it is told. The kernel kills one process at a time, so the shell mostly lives on."""
 
     def __init__(self, number, has_agent):
         super().__init__(f"{'agent' if has_agent else 'alone'}-{number}")
         self.has_agent = has_agent
+        self.start()
+
+    def start(self):
         self.create(spec_of("busybox mkfifo /data/in; exec busybox sh <>/data/in", BASE, 8))
         until(f"{self.name} runs", lambda: self.data("in").exists(), 900)
         self.shell = min(self.pids())
@@ -46,7 +49,18 @@ class Subject(Pod):
             dict(map(str.split, (self.cgroup() / "memory.events").read_text().splitlines()))["oom_kill"]
         )
 
+    def has_lost_shell(self):
+        if Path(f"/proc/{self.shell}/root").exists():
+            return False
+        until(f"{self.name} is reported as killed", lambda: "OOMKilled" in str(self.status()))
+        return True
+
     def reset(self):
+        if self.has_lost_shell():
+            self.delete()
+            Pod.__init__(self, f"{self.name}-again")
+            self.start()
+            return
         call("PATCH", self.path, {"metadata": {"annotations": {CEILING: None, TARGET: None}}})
         for pid in set(self.pids()) - {self.shell}:
             os.kill(pid, signal.SIGKILL)
@@ -91,7 +105,7 @@ def attempt(case, pod, number):
     pod.expect_files("max", BASE)
     kills = pod.kills()
     result = case(pod, number)
-    result = "killed" if pod.kills() > kills else result
+    result = "killed" if pod.has_lost_shell() or pod.kills() > kills else result
     print(time.strftime("%X"), case.__name__, number, pod.name, result)
     pod.reset()
     return pod.has_agent, result
