@@ -71,10 +71,16 @@ pub fn command(config: &Config, dry_run: bool) -> StepResult {
         });
     }
     let is_default_place = config.cgroup_root.is_none() && state_path == crate::host::paths::state_dir();
-    if systemd::is_running()
-        && (roots.iter().any(|root| systemd::is_in_workloads_unit(root)) || is_default_place)
-        && !systemd::is_workloads_unit_stopped()
+    let owns_units = systemd::is_running()
+        && (roots.iter().any(|root| systemd::is_in_workloads_unit(root)) || is_default_place);
+    // Podman's service would stay for some seconds after its last call, which may be the one above.
+    if owns_units
+        && !dry_run
+        && let Err(why) = systemd::stop_podman_units()
     {
+        steps.fail(&why);
+    }
+    if owns_units && !systemd::is_workloads_unit_stopped() {
         steps.take(format_args!("stop {}", systemd::WORKLOADS_UNIT), || {
             systemd::stop_workloads_unit()?;
             Ok(systemd::remove_drop_ins()?)

@@ -152,6 +152,11 @@ pub(super) fn start_podman_unit(command: &[&str]) -> Result<(), Error> {
     run("systemd-run", options.map(str::to_owned).into_iter().chain(command)).map(drop)
 }
 
+/// A pattern that matches no unit is no error.
+pub fn stop_podman_units() -> Result<(), Error> {
+    run("systemctl", ["stop", &format!("{PODMAN_UNIT_PREFIX}*")]).map(drop)
+}
+
 /// Whether the daemon needs this unit for its own work.
 pub fn is_own_unit(name: &str) -> bool {
     [WORKLOADS_UNIT, KEEPER_UNIT].contains(&name) || name.starts_with(PODMAN_UNIT_PREFIX)
