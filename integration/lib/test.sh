@@ -28,6 +28,11 @@ machine_tests() {
   stage machine in_guest test machine "bench --quick ${PARTS_WITHOUT_KUBERNETES[*]}" power-cut
 }
 
+# The other two guides mostly wait for real servers and logins, and are left to `integration/run guides`.
+guide_tests() {
+  stage guides in_guest test 'guides host-folder ci-host'
+}
+
 # These keep to a cgroup of their own, so they use this machine's kernel where they can.
 cgroup_tests() {
   if host_is_usable; then
@@ -51,6 +56,6 @@ test_everything() {
   stage lint lint
   together 'stage release-build build_release' build_and_run_plain_tests 'stage guest-image need_guest_image test'
   # An emulated guest uses at most one core, and often waits. So four of them keep two cores busy.
-  together 'stage installed in_guest test installed' machine_tests cgroup_tests 'stage guides in_guest test guides'
+  together 'stage installed in_guest test installed' machine_tests cgroup_tests guide_tests
   step "All tests passed"
 }
