@@ -115,7 +115,7 @@ impl BenchNode {
                 pods: pods.collect(),
                 events: events.collect(),
                 removed_events,
-                catalog: None,
+                ..Batch::default()
             })?;
         }
         self.node.mark_saved();

@@ -13,8 +13,11 @@ pub struct Disk {
     pub pods: BTreeMap<Uid, Arc<Pod>>,
     events: Vec<Event>,
     catalog: Catalog,
+    /// While the last commit is not synced, this has the pods as of the last one that was.
+    synced_pods: Option<BTreeMap<Uid, Arc<Pod>>>,
     pub is_full: bool,
     pub commits: u64,
+    pub syncs: u64,
     /// Each version of a pod that was committed, until someone takes them.
     pub history: Vec<Arc<Pod>>,
 }
@@ -28,6 +31,8 @@ impl Disk {
                 cause: ErrorKind::StorageFull.into(),
             });
         }
+        self.synced_pods =
+            batch.skips_sync.then(|| self.synced_pods.take().unwrap_or_else(|| self.pods.clone()));
         for &(uid, pod) in &batch.pods {
             match pod {
                 Some(pod) => {
@@ -46,7 +51,14 @@ impl Disk {
             self.catalog.clone_from(catalog);
         }
         self.commits += 1;
+        self.syncs += u64::from(!batch.skips_sync);
         Ok(())
+    }
+
+    pub fn cut_power(&mut self) {
+        if let Some(pods) = self.synced_pods.take() {
+            self.pods = pods;
+        }
     }
 
     /// The pods go through the stored format, so that a field which it lacks is lost here too.

@@ -232,6 +232,7 @@ impl Sim {
         *self.kernel.state() = Default::default();
         self.host.state().runs.clear();
         self.host.owner.boot();
+        self.disk.cut_power();
         self.boots += 1;
         self.crash(*self.node().policy());
     }

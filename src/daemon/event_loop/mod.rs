@@ -77,7 +77,7 @@ pub enum Fatal {
 pub trait Io {
     /// The loop asks once for each request, since deferred resizes are ordered by their time.
     fn now(&self) -> Now;
-    /// Stores the whole batch durably, or none of it.
+    /// Stores the whole batch, or none of it.
     fn commit(&mut self, batch: &Batch<'_>) -> Result<(), store::Error>;
     /// Starts the actions. Their results come back as [`Message::Fact`].
     fn dispatch(&mut self, actions: Vec<Action>, tiers: Option<TierValues>);
@@ -209,6 +209,7 @@ impl EventLoop {
             events: events.collect(),
             removed_events,
             catalog: self.node.unsaved_catalog(),
+            skips_sync: !self.node.must_save() && !self.node.unsaved().needs_sync(),
         };
         io.commit(&batch)?;
         self.stored_events.extend(batch.events.into_iter().cloned());

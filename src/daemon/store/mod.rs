@@ -1,4 +1,4 @@
-//! Stores the node's state in SQLite. When a commit returns, its data is on disk.
+//! Stores the node's state in SQLite. When a commit returns, its data is on disk, unless its batch skips the sync.
 
 mod file;
 mod record;
@@ -87,6 +87,9 @@ pub struct Store {
     /// The size of the database file, which includes its reserve.
     file_bytes: u64,
     watermark: Option<Watermark>,
+    is_set_to_sync: bool,
+    /// Whether all that has been committed is known to be on disk.
+    is_synced: bool,
 }
 
 /// Changes that are stored together or not at all.
@@ -99,6 +102,8 @@ pub struct Batch<'a> {
     pub removed_events: &'a [u64],
     /// `None` leaves the stored catalog unchanged.
     pub catalog: Option<&'a Catalog>,
+    /// A power cut may lose a batch that skips its sync, until a later one is synced.
+    pub skips_sync: bool,
 }
 
 impl Store {
@@ -162,10 +167,13 @@ impl Store {
         // A small cache is enough, because the node now has everything in memory and a commit touches few
         // pages.
         store.with_db(|db| db.pragma_update(None, "cache_size", CACHED_PAGES))?;
+        store.with_db(|db| db.pragma_update(None, "wal_autocheckpoint", reserve::LOG_PAGES))?;
         // A new store gets its log at the first read.
         store.used_bytes()?;
         let mut store = Self { files: Files::at(path)?, watermark: Some(Watermark::open(path)), ..store };
         store.reserve_space();
+        // On a full disk the log grows as far as it can, when it needs to.
+        let _ = store.pad_log();
         Ok((store, contents))
     }
 
@@ -197,6 +205,8 @@ impl Store {
             files: Files::default(),
             file_bytes: 0,
             watermark: None,
+            is_set_to_sync: true,
+            is_synced: true,
         })
     }
 
@@ -230,6 +240,12 @@ impl Store {
 
     pub fn commit(&mut self, batch: &Batch<'_>) -> Result<(), Error> {
         self.rewrite_if_lost()?;
+        let must_sync = !batch.skips_sync;
+        if self.is_set_to_sync != must_sync {
+            let level = if must_sync { "FULL" } else { "NORMAL" };
+            self.with_db(|db| db.pragma_update(None, "synchronous", level))?;
+            self.is_set_to_sync = must_sync;
+        }
         match self.commit_once(batch) {
             // After a checkpoint the log is written from its start again, in space that it already has.
             Err(error) if error.is_disk_full() => {
@@ -238,6 +254,7 @@ impl Store {
             }
             result => result?,
         }
+        self.is_synced = must_sync;
         self.reserve_space();
         Ok(())
     }
@@ -259,7 +276,7 @@ impl Store {
     /// Records how far the store has come. Call this after a commit, once the callers that waited for it have
     /// their replies.
     pub fn note_latest_event(&self, sequence: u64) {
-        if let Some(watermark) = &self.watermark {
+        if let Some(watermark) = self.watermark.as_ref().filter(|_| self.is_synced) {
             watermark.raise_to(sequence);
         }
     }

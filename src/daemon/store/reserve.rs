@@ -3,14 +3,17 @@
 
 use std::ffi::c_int;
 use std::fs::File;
+use std::io::{self, Read};
 
 use rusqlite::ffi::{SQLITE_FCNTL_CHUNK_SIZE, SQLITE_FCNTL_SIZE_HINT, sqlite3_file_control};
-use rustix::fs::{FallocateFlags, fallocate};
 
 use super::{Error, Store, file};
 
-/// The write-ahead log has this much space, and the database has between half of this and all of it to grow into.
+/// The database has between half of this and all of it to grow into.
 const RESERVE_BYTES: u64 = 1 << 20;
+const LOG_BYTES: u64 = 2 << 20;
+/// After this many pages the log is written from its start again, so it rarely outgrows [`LOG_BYTES`].
+pub const LOG_PAGES: u32 = 480;
 
 impl Store {
     /// The store works without its reserve, so a failure is ignored, and the next call tries again.
@@ -19,14 +22,19 @@ impl Store {
         if used + RESERVE_BYTES / 2 <= self.file_bytes {
             return;
         }
-        // SQLite holds no lock on the log, so closing this descriptor releases none.
-        if let Ok(log) = File::options().write(true).open(file::with_suffix(&self.path, "-wal")) {
-            let _ = fallocate(log, FallocateFlags::KEEP_SIZE, 0, RESERVE_BYTES);
-        }
         self.extend_file(used + RESERVE_BYTES);
         // The disk may have had only a part of that.
         self.file_bytes = self.path.metadata().map_or(0, |metadata| metadata.len());
         self.extend_file(self.file_bytes);
+    }
+
+    /// Pads the write-ahead log with zeros, which SQLite takes for its end. Besides reserving the space, this makes
+    /// each commit an overwrite, whose sync needs no commit of the file system's journal.
+    pub(super) fn pad_log(&self) -> io::Result<u64> {
+        // SQLite holds no lock on the log, so closing this descriptor releases none.
+        let mut log = File::options().append(true).open(file::with_suffix(&self.path, "-wal"))?;
+        let missing = LOG_BYTES.saturating_sub(log.metadata()?.len());
+        io::copy(&mut io::repeat(0).take(missing), &mut log)
     }
 
     pub(super) fn used_bytes(&self) -> Result<u64, Error> {

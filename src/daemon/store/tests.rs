@@ -222,6 +222,35 @@ fn a_log_that_has_lost_commits_is_damage_and_a_copy_that_is_then_put_back_is_not
 }
 
 #[test]
+fn only_a_batch_that_asks_for_it_skips_the_sync_and_its_loss_is_no_damage() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    drop(store_with_sample(&path));
+    let (mut store, Contents { mut events, .. }) = Store::open(&path).unwrap();
+    for (skips_sync, expected) in [(true, "1"), (false, "2"), (true, "1")] {
+        events[0].sequence += 1000;
+        store.commit(&Batch { events: vec![&events[0]], skips_sync, ..Batch::default() }).unwrap();
+        store.note_latest_event(events[0].sequence);
+        assert_eq!(store.rows::<u8>("PRAGMA synchronous").unwrap()[0].to_string(), expected);
+    }
+    assert_eq!(Watermark::read(&path), i64::try_from(events[0].sequence - 1000).ok());
+}
+
+#[test]
+fn commits_overwrite_the_log_and_do_not_make_it_longer() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("db");
+    let (mut store, _) = Store::open(&path).unwrap();
+    let log_bytes = || file::with_suffix(&path, "-wal").metadata().unwrap().len();
+    let (at_start, mut event) = (log_bytes(), sample().1.remove(0));
+    for sequence in 0..1000 {
+        event.sequence = sequence;
+        store.commit(&Batch { events: vec![&event], skips_sync: true, ..Batch::default() }).unwrap();
+    }
+    assert_eq!(log_bytes(), at_start);
+}
+
+#[test]
 fn an_unreadable_event_costs_only_itself() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("db");

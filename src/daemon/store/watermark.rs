@@ -1,7 +1,7 @@
 //! Keeps the sequence number of the last stored event in a file beside the store. SQLite treats a damaged
 //! write-ahead log as one that ends early, so without this it would silently open an older state.
 //!
-//! It is written after each commit and never synced, so it can lag behind the store but not lead it.
+//! It is written after each synced commit and is never synced itself, so it can lag behind the store but not lead it.
 
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};

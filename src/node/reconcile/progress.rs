@@ -54,12 +54,21 @@ pub fn handle_progressed(state: &mut State, work: &mut Work, pod: &Pod, progress
     let mut possible = vec![&progress.actual, &plan.goal.target];
     possible.extend(plan.amendment.as_ref().map(|goal| &goal.target));
     let policy = *state.policy();
-    state.edit(pod.uid, Save::Later, |pod| {
+    state.edit(pod.uid, how_to_save(pod), |pod| {
         update_actuated(pod, &plan.goal, &progress.actual, now);
         lower_charge(&policy, pod, &possible);
         pod.status.set_trial(trial);
     });
     work.files.set(progress.actual);
+}
+
+/// After a power cut, nothing but the store can show that a lower memory limit has passed its trial.
+fn how_to_save(pod: &Pod) -> Save {
+    if pod.admission.allocated.levels().any(|level| pod.is_lowering(level)) {
+        Save::Later
+    } else {
+        Save::Unsynced
+    }
 }
 
 /// Under a ceiling a limit is tried out at its brake, and the limit is what was asked for.
@@ -77,7 +86,8 @@ pub fn handle_applied(state: &mut State, work: &mut Work, uid: Uid, report: Plan
         record_rereads(state, uid, rereads, now);
     }
     let policy = *state.policy();
-    state.edit(uid, Save::Later, |pod| {
+    let save = state.pod(uid).map_or(Save::Later, |pod| how_to_save(&pod));
+    state.edit(uid, save, |pod| {
         update_actuated(pod, &plan.goal, &actual, now);
         lower_charge(&policy, pod, &[&actual]);
         pod.status.set_trial(None);
@@ -190,7 +200,7 @@ pub fn complete_resize(state: &mut State, work: &Work, uid: Uid, now: Now) {
         return;
     }
     resize_events::record_completed(state, &pod, in_progress.generation, now);
-    state.edit(uid, Save::Later, |pod| {
+    state.edit(uid, Save::Unsynced, |pod| {
         pod.status.in_progress = None;
         if pod.admission.pending.is_none() {
             pod.intent.trial_window = None;

@@ -35,7 +35,7 @@ impl Node {
         }
         let is_empty = containers.is_empty() && author.reason.is_empty();
         let shown = (!is_empty).then(|| Arc::new(recommendation));
-        self.state.edit(pod.uid, Save::Later, |pod| pod.intent.recommendation = shown);
+        self.state.edit(pod.uid, Save::Unsynced, |pod| pod.intent.recommendation = shown);
         Ok(())
     }
 }

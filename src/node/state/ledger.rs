@@ -16,6 +16,8 @@ pub type ByUid<T> = HashMap<Uid, T, foldhash::fast::FixedState>;
 /// How soon a change must reach the store.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Save {
+    /// It can wait, and needs no sync, because it would be found out again after a power cut too.
+    Unsynced,
     /// It can wait, because a restart would find it out again from the kernel or the keeper.
     Later,
     /// It is stored before it is acknowledged or acted on.
@@ -38,6 +40,10 @@ impl Unsaved {
     /// Whether a change may not be acknowledged or acted on until it is stored.
     pub fn is_urgent(&self) -> bool {
         self.0.values().any(|&save| save == Save::Now)
+    }
+
+    pub fn needs_sync(&self) -> bool {
+        self.0.values().any(|&save| save > Save::Unsynced)
     }
 
     pub fn is_urgent_for(&self, uid: Uid) -> bool {

@@ -26,6 +26,22 @@ fn requests_that_arrive_together_share_one_commit_and_keep_their_order() {
 }
 
 #[test]
+fn the_result_of_a_resize_needs_no_sync_but_that_of_a_memory_decrease_and_an_exit_do() {
+    let mut sim = node_with("cpu=4", &[("a", 0, "1 1Gi")]);
+    let mut commits_and_syncs_of = |step: fn(&mut Sim)| {
+        let before = (sim.disk.commits, sim.disk.syncs);
+        step(&mut sim);
+        sim.wait(1);
+        (sim.disk.commits - before.0, sim.disk.syncs - before.1)
+    };
+    commits_and_syncs_of(|_| {});
+    assert_eq!(commits_and_syncs_of(|sim| assert_eq!(sim.resize("a", "2 ="), Applied)), (2, 1));
+    let (commits, syncs) = commits_and_syncs_of(|sim| assert_eq!(sim.resize("a", "= 512Mi"), Applied));
+    assert!(commits > 1 && syncs == commits, "{commits} {syncs}");
+    assert_ne!(commits_and_syncs_of(|sim| sim.exit("a", 0, 1)).1, 0);
+}
+
+#[test]
 fn a_caller_waits_through_a_deferral_for_as_long_as_it_asked() {
     let mut sim = node_with("cpu=4", &[("a", 0, "2"), ("b", 0, "2")]);
     let impatient = sim.send_resize("a", "3", Some(MINUTE));
