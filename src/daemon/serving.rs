@@ -45,8 +45,7 @@ pub async fn serve(config: &Config, flags: Flags) -> Result<(), Box<dyn Error>> 
         ));
         daemon = daemon.with_observer(move |changes, now| metrics.count(changes, now));
     }
-    let (finished, mut finish) = oneshot::channel();
-    std::thread::Builder::new().name("node".into()).spawn(move || finished.send(daemon.run()))?;
+    let mut finish = daemon.start()?;
     if let Some(dialer) = config.scheduler.clone() {
         tokio::spawn(SchedulerLink::new(handle.clone(), dialer, config.node_name.clone()).run());
     }

@@ -99,7 +99,7 @@ pub struct State {
     pub outgrown: Vec<String>,
     /// The pods that have had a memory event, and are yet to be told.
     pub memory_events: Vec<Uid>,
-    /// Reclaim and removal in this pod block their thread, and `blocked` counts the threads that do.
+    /// Reclaim, removal and writes to `cpu.max` in this pod block their thread, and `blocked` counts the threads that do.
     blocking: Option<String>,
     pub blocked: usize,
 }
@@ -202,7 +202,7 @@ impl Kernel {
         of_pods.map(|write| write.to_string()).collect()
     }
 
-    /// Until it is called with `None`, reclaim and removal in that pod do not return.
+    /// Until it is called with `None`, reclaim, removal and writes to `cpu.max` in that pod do not return.
     pub fn block(&self, pod: Option<&str>) {
         self.state().blocking = pod.map(str::to_owned);
         self.0.1.notify_all();
@@ -331,6 +331,9 @@ impl Cgroup for OpenCgroup {
     }
 
     fn write(&self, file: File, value: Value) -> Result<(), Error> {
+        if file == File::CpuMax {
+            self.kernel.wait_while_blocked(&self.name);
+        }
         let Some(writer) = &self.writer else { return self.change(file, value, false) };
         let plain = Self { kernel: self.kernel.clone(), name: self.name.clone(), id: self.id, writer: None };
         writer(&plain, file, value)

@@ -9,6 +9,7 @@ mod handle;
 mod pending_creates;
 mod root_upkeep;
 mod scheduler_link;
+mod standby;
 mod subscribers;
 mod thread;
 mod waiters;
@@ -193,6 +194,10 @@ impl EventLoop {
             self.startup_deadline,
         ];
         deadlines.into_iter().flatten().min()
+    }
+
+    pub fn has_stored_events(&self) -> bool {
+        !self.stored_events.is_empty()
     }
 
     /// The events that were stored since the last call, oldest first.

@@ -1,12 +1,15 @@
 //! Drives the event loop with the real clock, the real store and worker threads.
 
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use jiff::Timestamp;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::workers::Workers;
+use super::standby::Standby;
+use super::workers::{Job, Workers};
 use super::{EventLoop, Fatal, Host, Inbox, Io, Queued, SHUTDOWN_TIMEOUT};
 use crate::daemon::store::{self, Batch, Store};
 use crate::host::runtime::discard_logs;
@@ -17,7 +20,14 @@ use crate::node::{Action, Node, Now, PodChange, TierValues};
 pub struct Daemon {
     event_loop: EventLoop,
     inbox: mpsc::Receiver<Queued>,
+    /// The places in the inbox of the requests that the loop has yet to deal with.
+    places: Vec<OwnedSemaphorePermit>,
     io: DaemonIo,
+}
+
+struct Running {
+    daemon: Daemon,
+    finished: oneshot::Sender<Result<(), Fatal>>,
 }
 
 struct DaemonIo {
@@ -88,6 +98,7 @@ impl Daemon {
         Self {
             event_loop: EventLoop::new(node, now()),
             inbox: inbox.receiver,
+            places: Vec::new(),
             io: DaemonIo { store, workers },
         }
     }
@@ -98,9 +109,21 @@ impl Daemon {
         self
     }
 
-    /// Serves until [`Handle::stop`](super::Handle::stop). Workloads and their limits stay as they are.
-    pub fn run(mut self) -> Result<(), Fatal> {
-        let result = self.serve();
+    /// Serves until [`Handle::stop`](super::Handle::stop), and then sends the result. Workloads and their limits stay
+    /// as they are.
+    pub fn start(self) -> io::Result<oneshot::Receiver<Result<(), Fatal>>> {
+        let (finished, result) = oneshot::channel();
+        let standby = Arc::new(Standby::new());
+        let spawn = |running| {
+            let standby = Arc::clone(&standby);
+            std::thread::Builder::new().name("node".into()).spawn(move || drive(running, &standby))
+        };
+        spawn(None)?;
+        spawn(Some(Box::new(Running { daemon: self, finished })))?;
+        Ok(result)
+    }
+
+    fn stop(mut self, result: Result<(), Fatal>) -> Result<(), Fatal> {
         self.io.workers.cancel_plans();
         let saved = self.event_loop.save(&mut self.io);
         self.log_stored_events();
@@ -108,21 +131,28 @@ impl Daemon {
         result.and(saved.map_err(Fatal::from))
     }
 
-    fn serve(&mut self) -> Result<(), Fatal> {
+    /// Takes turns until one gives a quick plan, which the caller must run.
+    fn serve(&mut self, standby: &Standby<Box<Running>>) -> ControlFlow<Result<(), Fatal>, Job> {
         let mut first = None;
-        let mut places = Vec::new();
         loop {
             for Queued { message, place } in first.into_iter().chain(self.inbox.try_iter()) {
-                places.extend(place);
-                if let ControlFlow::Break(result) = self.event_loop.receive(message, now()) {
-                    return result;
-                }
+                self.places.extend(place);
+                self.event_loop.receive(message, now())?;
             }
+            self.io.workers.keep_next_quick_plan(standby.is_ready());
+            let is_log_behind = self.event_loop.has_stored_events();
             self.event_loop.turn(&mut self.io);
             if !self.event_loop.has_queued_requests() {
-                places.clear();
+                self.places.clear();
             }
-            self.log_stored_events();
+            let quick_plan = self.io.workers.take_quick_plan();
+            // The log waits for one quick plan, and no longer, since every turn may give one.
+            if quick_plan.is_none() || is_log_behind {
+                self.log_stored_events();
+            }
+            if let Some(plan) = quick_plan {
+                return ControlFlow::Continue(plan);
+            }
             first = match self.event_loop.next_deadline() {
                 Some(deadline) => {
                     self.inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
@@ -139,6 +169,21 @@ impl Daemon {
             self.io.store.note_latest_event(latest.sequence);
         }
         events.into_iter().for_each(log);
+    }
+}
+
+/// Each of the two `node` threads runs this. One drives the daemon, and the other stands by.
+fn drive(mut own: Option<Box<Running>>, standby: &Standby<Box<Running>>) {
+    while let Some(mut running) = own.or_else(|| standby.stand_by()) {
+        match running.daemon.serve(standby) {
+            ControlFlow::Continue(plan) => own = standby.leave_during(running, plan),
+            ControlFlow::Break(result) => {
+                let Running { daemon, finished } = *running;
+                standby.end();
+                // This fails only if nobody waits for the result.
+                return drop(finished.send(daemon.stop(result)));
+            }
+        }
     }
 }
 

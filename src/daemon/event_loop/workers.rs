@@ -1,4 +1,4 @@
-//! Runs the node's actions off the daemon's thread, and sends back what came of each.
+//! Runs the node's actions outside the event loop, and sends back what came of each.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +9,9 @@ use super::{Host, Message, Queued};
 use crate::host::actuate;
 use crate::host::tasks::{self, OpenCgroups, TaskOutcome};
 use crate::model::{Pod, Uid};
-use crate::node::{Action, Fact, Plan, PodFact, Task, TierValues};
+use crate::node::{Action, Fact, Plan, PodFact, Task, TierValues, Write};
+
+pub type Job = Box<dyn FnOnce() + Send>;
 
 pub struct Workers {
     shared: Arc<Shared>,
@@ -20,6 +22,8 @@ pub struct Workers {
     amendments: HashMap<Uid, mpsc::Sender<Plan>>,
     /// Each plan holds a sender while it runs. Nothing is ever sent.
     running: (mpsc::Sender<()>, mpsc::Receiver<()>),
+    may_keep_quick_plan: bool,
+    quick_plan: Option<Job>,
 }
 
 struct Shared {
@@ -36,6 +40,8 @@ impl Workers {
             cancels: HashMap::new(),
             amendments: HashMap::new(),
             running: mpsc::channel(),
+            may_keep_quick_plan: false,
+            quick_plan: None,
         }
     }
 
@@ -51,7 +57,8 @@ impl Workers {
         let tiers_moved = tiers.is_some_and(|target| self.shared.host.tiers().set_target(target));
         // Every plan brings the tiers up to date, so that they are right before its caller is answered.
         if tiers_moved && !actions.iter().any(|action| matches!(action.task, Task::Apply(_))) {
-            self.spawn(|shared| {
+            let shared = Arc::clone(&self.shared);
+            self.pool.spawn_blocking(move || {
                 if let Err(error) = shared.host.tiers().sync() {
                     tracing::error!("{error}");
                 }
@@ -88,11 +95,27 @@ impl Workers {
                 }
                 _ => {}
             }
-            self.spawn(move |shared| {
+            let is_kept = is_quick_plan(&pod, &task) && std::mem::take(&mut self.may_keep_quick_plan);
+            let shared = Arc::clone(&self.shared);
+            let job = move || {
                 shared.execute(&pod, task, &cancelled, amendments);
                 drop(running);
-            });
+            };
+            if is_kept {
+                self.quick_plan = Some(Box::new(job));
+            } else {
+                self.pool.spawn_blocking(job);
+            }
         }
+    }
+
+    /// With `keep`, the next quick plan gets no worker, and the caller must take it and run it.
+    pub fn keep_next_quick_plan(&mut self, keep: bool) {
+        self.may_keep_quick_plan = keep;
+    }
+
+    pub fn take_quick_plan(&mut self) -> Option<Job> {
+        self.quick_plan.take()
     }
 
     pub fn cancel_plans(&self) {
@@ -107,11 +130,12 @@ impl Workers {
         drop(own);
         let _ = all_ended.recv_timeout(timeout);
     }
+}
 
-    fn spawn(&self, job: impl FnOnce(&Shared) + Send + 'static) {
-        let shared = Arc::clone(&self.shared);
-        self.pool.spawn_blocking(move || job(&shared));
-    }
+/// A quick plan asks no owner, and neither reclaims nor tries out a limit.
+fn is_quick_plan(pod: &Pod, task: &Task) -> bool {
+    matches!(task, Task::Apply(plan) if !plan.writes.iter().any(Write::lowers_memory_cap))
+        && pod.capabilities().in_cgroup_root
 }
 
 impl Shared {

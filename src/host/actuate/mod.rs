@@ -1,7 +1,7 @@
 //! Carries out a plan: writes each file in order, reads it back, and checks every memory decrease.
 //!
 //! The work is split into steps, each of which is given the current time. A step may block in the kernel, so
-//! plans run on worker threads, one at a time for each pod.
+//! plans run outside the event loop, one at a time for each pod.
 
 mod brake;
 mod execution;

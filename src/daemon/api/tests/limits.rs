@@ -20,15 +20,14 @@ fn assert_exhausted(status: tonic::Status, cause: &str) {
 
 #[tokio::test]
 async fn a_pod_that_is_stuck_in_the_kernel_delays_no_other_pod_and_no_read() {
-    for tears_down in [false, true] {
+    for size in [Some("= 512Mi"), Some("500m ="), None] {
         let server = Server::start().await;
         server.kernel.state().cgroup("a/c0").cache = 900 * MI;
         server.kernel.block(Some("a"));
         let stuck = async {
-            if tears_down {
-                server.delete("a").await;
-            } else {
-                assert_eq!(server.resize("a", "= 512Mi").await.outcome(), Outcome::Applied);
+            match size {
+                Some(size) => assert_eq!(server.resize("a", size).await.outcome(), Outcome::Applied),
+                None => server.delete("a").await,
             }
         };
         let meanwhile = async {
@@ -46,6 +45,7 @@ async fn a_pod_that_is_stuck_in_the_kernel_delays_no_other_pod_and_no_read() {
             server.kernel.block(None);
         };
         tokio::join!(stuck, meanwhile);
+        assert_eq!(server.resize("c", "500m =").await.outcome(), Outcome::Applied);
     }
 }
 

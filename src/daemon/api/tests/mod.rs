@@ -53,7 +53,7 @@ impl Server {
         let node = Node::restore(policy("cpu=4"), "boot".into(), Default::default(), event_loop::now());
         let (store, _) = Store::open(&dir.path().join("db")).unwrap();
         let daemon = Daemon::new(node, store, host.clone(), inbox, tokio::runtime::Handle::current());
-        std::thread::spawn(|| daemon.run());
+        drop(daemon.start().unwrap());
 
         let socket = Socket::bind(&dir.path().join("socket"), "").unwrap();
         let ((over_tcp, remote), (access, roles)) = (mpsc::channel(1), watch::channel(Access::default()));
