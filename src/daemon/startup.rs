@@ -89,6 +89,7 @@ pub fn start(config: &Config) -> Result<Started, Box<dyn Error>> {
     let guard = Arc::new(Guard::new(state_dir.path()));
     let runtime = Runtime {
         root: Arc::clone(&root),
+        root_ancestry: cgroup::OpenAncestry::of(root.path()),
         state_dir: Arc::clone(&state_dir),
         keeper,
         launcher: Launcher::of_this_program()?,

@@ -13,6 +13,8 @@ pub struct DescriptorBudget {
     pub open_cgroup_files: usize,
     /// For the `memory.peak` of the workloads whose usage is recorded.
     pub peak_meters: usize,
+    /// For the limits above the root, and the `cpu.stat` of the containers whose usage is watched.
+    pub polled_cgroup_files: usize,
 }
 
 impl DescriptorBudget {
@@ -26,6 +28,7 @@ impl DescriptorBudget {
             streams: share(16),
             open_cgroup_files: share(16),
             peak_meters: share(32),
+            polled_cgroup_files: share(32),
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Reads what bounds the containers of a pod. The kernel tells nobody when a limit above a cgroup
 //! changes, so this is read for each reply, and never stored.
 
+use std::os::unix::fs::MetadataExt;
+
 use super::Host;
 use super::cgroup::ChainReader;
-use crate::model::{LimitChain, Pod};
+use super::workload::cgroup_path;
+use crate::model::{Level, LimitChain, Pod};
 
 /// The chain of each container, or why it cannot be read. A pod without cgroups has none.
 pub type Chains = Vec<Result<LimitChain, String>>;
@@ -15,4 +18,13 @@ pub fn read_chains(host: &dyn Host, pod: &Pod, reader: &mut ChainReader) -> Chai
     let workload = host.workload(pod);
     let read = |index| workload.limit_chain(index, reader).map_err(|error| error.to_string());
     pod.container_indices().map(read).collect()
+}
+
+/// Whether [`read_chains`] takes less time than waking a thread. The files above resizelet's root are open already,
+/// and a cgroup with two links has none below it.
+pub fn are_chains_quick_to_read(host: &dyn Host, pod: &Pod) -> bool {
+    let is_leaf = |index| {
+        cgroup_path(host.root(), pod, Level::Container(index)).metadata().is_ok_and(|dir| dir.nlink() == 2)
+    };
+    pod.capabilities().in_cgroup_root && pod.container_indices().all(is_leaf)
 }

@@ -10,9 +10,9 @@ use super::{Service, effective, present};
 use crate::daemon::event_loop::{Answer, Error, Mode, Timing};
 use crate::formats::proto;
 use crate::host::cgroup::ChainReader;
-use crate::host::effective::read_chains;
-use crate::host::memory;
+use crate::host::effective::{are_chains_quick_to_read, read_chains};
 use crate::host::workload::{self, NewPodError};
+use crate::host::{Host, memory};
 use crate::model::{
     ADOPT_ANNOTATION, Adoption, Bound, Change, Difference, Invalid, Level, Obstacle, Outcome, Pod,
     PodDefinition, PodKey, Recommendation, Resource, SizingChange, Uid, ceiling_text, check_trial_window,
@@ -220,7 +220,12 @@ impl Service {
             };
         }
         let read = Arc::clone(&pod);
-        let chains = self.on_host(move |host| read_chains(host, &read, &mut ChainReader::default())).await?;
+        let read = move |host: &dyn Host| read_chains(host, &read, &mut ChainReader::default());
+        let chains = if are_chains_quick_to_read(&*self.host, &pod) {
+            read(&*self.host)
+        } else {
+            self.on_host(read).await?
+        };
         let mut shown = self.present(&pod);
         effective::add_to_status(&mut shown, &pod, &chains);
         notes.extend(effective::notes(&pod, &chains));

@@ -10,6 +10,30 @@ use crate::model::{CPU_PERIOD_MICROS, CgroupLimit, File, LimitChain, LimitFile, 
 /// A workload may make any number of cgroups. Those past this count are taken to have no limits.
 const MAX_CGROUPS_BELOW: usize = 256;
 
+const CPUSET: &str = "cpuset.cpus.effective";
+
+/// A cgroup that lasts as long as the daemon, and those above it. Their limit files stay open.
+#[derive(Debug)]
+pub struct OpenAncestry {
+    path: PathBuf,
+    /// This is `None` if one of them could not be opened, and they are then opened for each reading.
+    dirs: Option<Vec<Dir>>,
+}
+
+impl OpenAncestry {
+    pub fn of(cgroup: &Path) -> Self {
+        let names = [File::CpuMax.name(), CPUSET, File::MemoryMax.name(), File::MemoryHigh.name()];
+        let opened =
+            cgroup.ancestors().map(Dir::open).take_while(|dir| !dir.as_ref().is_err_and(is_no_cgroup));
+        let dirs = opened.map(|dir| Some(dir.ok()?.with_files_open_for_reading(&names))).collect();
+        Self { path: cgroup.to_owned(), dirs }
+    }
+}
+
+fn is_no_cgroup(open_error: &Error) -> bool {
+    open_error.errno().is_none()
+}
+
 /// It reads each ancestor once for all the containers below it, so it serves for one reply only.
 #[derive(Default)]
 pub struct ChainReader {
@@ -34,8 +58,15 @@ impl ChainReader {
 
     /// Is like [`ChainReader::read`], and leaves out the cgroups from below `root` down to `cgroup`, whose
     /// limits are all resizelet's.
-    pub fn read_in_root(&mut self, root: &Path, cgroup: &Path) -> Result<LimitChain, Error> {
-        let Inherited { limits: above, cpus } = self.inherited_from(Some(root))?;
+    pub fn read_in_root(&mut self, root: &OpenAncestry, cgroup: &Path) -> Result<LimitChain, Error> {
+        if let Some(dirs) = root.dirs.as_ref().filter(|_| !self.ancestors.contains_key(&root.path)) {
+            let mut inherited = self.inherited_from(None)?;
+            for dir in dirs.iter().rev() {
+                inherited.limits.extend(limits_of(dir, &mut inherited.cpus)?);
+            }
+            self.ancestors.insert(root.path.clone(), inherited);
+        }
+        let Inherited { limits: above, cpus } = self.inherited_from(Some(&root.path))?;
         let mut budget = MAX_CGROUPS_BELOW;
         let own = optional(Dir::open(cgroup).and_then(|dir| children_of(&dir, cpus, &mut budget)))?;
         Ok(LimitChain { above, own: own.unwrap_or_default() })
@@ -55,8 +86,7 @@ impl ChainReader {
             }
             // The slice of a stopped unit may be gone too.
             Err(error) if error.is_absent() => self.inherited_from(path.parent())?,
-            // An error without an errno says that the folder is no cgroup.
-            Err(error) if error.errno().is_none() => above_the_top()?,
+            Err(error) if is_no_cgroup(&error) => above_the_top()?,
             Err(error) => return Err(error),
         };
         self.ancestors.insert(path.to_owned(), inherited.clone());
@@ -94,7 +124,7 @@ fn limits_of(dir: &Dir, cpus: &mut u64) -> Result<Vec<CgroupLimit>, Error> {
     let quota = number(dir.read(File::CpuMax))?;
     // A cgroup that has given all its CPUs to partitions lists none.
     let count = |text: &str| (!text.trim().is_empty()).then(|| parse::cpu_count(text)).transpose();
-    let cpuset = optional(dir.read_with("cpuset.cpus.effective", count))?.flatten();
+    let cpuset = optional(dir.read_short(CPUSET, count))?.flatten();
     let narrower = cpuset.filter(|count| count < cpus);
     *cpus = narrower.unwrap_or(*cpus);
     let amounts = [

@@ -1,7 +1,8 @@
-//! Keeps open the files that most resizes write. Opening one costs several times as much as using it.
+//! Keeps open the files that most resizes write or read. Opening one costs several times as much as using it.
 
 use std::fs;
 use std::io;
+use std::ops::Deref;
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -13,10 +14,11 @@ use crate::host::descriptors::DescriptorBudget;
 use crate::model::File;
 
 const FILES: [File; 3] = [File::CpuMax, File::CpuWeight, File::MemoryMax];
-/// The limit is for the whole process, so that this cache never uses up descriptors that are needed.
-static MAX_OPEN: LazyLock<usize> =
-    LazyLock::new(|| DescriptorBudget::of_this_process().open_cgroup_files.min(512));
-static OPEN_COUNT: AtomicUsize = AtomicUsize::new(0);
+
+static FOR_WRITING: LazyLock<Allowance> =
+    LazyLock::new(|| Allowance(DescriptorBudget::of_this_process().open_cgroup_files.min(512).into()));
+pub(super) static FOR_POLLING: LazyLock<Allowance> =
+    LazyLock::new(|| Allowance(DescriptorBudget::of_this_process().polled_cgroup_files.into()));
 
 #[derive(Debug, Default)]
 pub struct OpenFiles {
@@ -24,21 +26,46 @@ pub struct OpenFiles {
     cache: [Mutex<Option<OpenFile>>; 3],
     /// `memory.high` stays open throughout a trial, so that it can be put back when no descriptor is left.
     memory_high: Mutex<Option<Arc<fs::File>>>,
+    for_reading: Vec<(&'static str, OpenFile)>,
+}
+
+/// How many more files the whole process may keep open, so that these never use up descriptors that are needed.
+#[derive(Debug)]
+pub(super) struct Allowance(AtomicUsize);
+
+impl Allowance {
+    pub(super) fn keep(&'static self, file: fs::File) -> Option<OpenFile> {
+        let taken = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+        taken.ok().map(|_| OpenFile { file, allowance: self })
+    }
 }
 
 #[derive(Debug)]
-struct OpenFile(fs::File);
+pub(super) struct OpenFile {
+    file: fs::File,
+    allowance: &'static Allowance,
+}
 
-impl OpenFile {
-    fn if_under_limit(file: fs::File) -> Option<Self> {
-        let more = |count| (count < *MAX_OPEN).then_some(count + 1);
-        OPEN_COUNT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, more).ok().map(|_| Self(file))
+impl Deref for OpenFile {
+    type Target = fs::File;
+
+    fn deref(&self) -> &fs::File {
+        &self.file
     }
 }
 
 impl Drop for OpenFile {
     fn drop(&mut self) {
-        OPEN_COUNT.fetch_sub(1, Ordering::Relaxed);
+        self.allowance.0.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+/// A read at offset 0 makes the kernel print the current contents. The file must be short.
+pub(super) fn read_from_start<T>(file: &fs::File, parse: impl FnOnce(&str) -> T) -> io::Result<T> {
+    let mut buffer = [0; 512];
+    match file.read_at(&mut buffer, 0)? {
+        length if length < buffer.len() => Ok(parse(&String::from_utf8_lossy(&buffer[..length]))),
+        _ => Err(io::ErrorKind::FileTooLarge.into()),
     }
 }
 
@@ -55,7 +82,7 @@ impl Dir {
             return Some(work(&kept));
         }
         let kept = self.slot(file)?.take()?;
-        let result = work(&kept.0);
+        let result = work(&kept);
         *self.slot(file)? = result.is_ok().then_some(kept);
         Some(result)
     }
@@ -80,7 +107,7 @@ impl Dir {
         let open = self.open_file(file.name(), OFlag::O_RDWR)?;
         write(&open).map_err(failed)?;
         if let Some(mut slot) = self.slot(file) {
-            *slot = OpenFile::if_under_limit(open);
+            *slot = FOR_WRITING.keep(open);
         }
         Ok(())
     }
@@ -88,14 +115,33 @@ impl Dir {
     pub(super) fn read_limit<T>(
         &self,
         file: File,
-        parse: impl FnOnce(&str) -> Result<T, String>,
+        parse: impl Fn(&str) -> Result<T, String>,
     ) -> Result<T, Error> {
-        // A read at offset 0 makes the kernel print the current value. No value is longer than two numbers.
-        let mut buffer = [0; 64];
-        match self.with_open_file(file, |open| open.read_at(&mut buffer, 0)) {
-            Some(Ok(length)) => parse(&String::from_utf8_lossy(&buffer[..length]))
-                .map_err(|why| Error::Malformed { path: self.path().join(file.name()), why }),
-            Some(Err(_)) | None => self.read_with(file.name(), parse),
+        match self.with_open_file(file, |open| read_from_start(open, &parse)) {
+            Some(Ok(parsed)) => {
+                parsed.map_err(|why| Error::Malformed { path: self.path().join(file.name()), why })
+            }
+            Some(Err(_)) | None => self.read_short(file.name(), parse),
+        }
+    }
+
+    /// A file that cannot be opened now is opened for each read.
+    pub(super) fn with_files_open_for_reading(mut self, names: &[&'static str]) -> Self {
+        let open = |&name| Some((name, FOR_POLLING.keep(self.open_file(name, OFlag::O_RDONLY).ok()?)?));
+        self.open_files.for_reading = names.iter().filter_map(open).collect();
+        self
+    }
+
+    pub(super) fn read_short<T>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<T, Error> {
+        let kept = self.open_files.for_reading.iter().find(|(own, _)| *own == name);
+        match kept.map(|(_, open)| read_from_start(open, &parse)) {
+            Some(Ok(Ok(value))) => Ok(value),
+            // A file that has gone with its controller may be there again.
+            _ => self.read_with(name, parse),
         }
     }
 }

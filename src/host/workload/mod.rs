@@ -131,6 +131,7 @@ pub struct StartedKind {
 /// What the kinds that resizelet starts have in common.
 pub struct Runtime {
     pub root: Arc<Root>,
+    pub root_ancestry: cgroup::OpenAncestry,
     pub state_dir: Arc<StateDir>,
     pub keeper: Arc<Link>,
     pub launcher: Launcher,

@@ -111,7 +111,7 @@ impl Workload for Process<'_> {
 
     fn limit_chain(&self, container: usize, reader: &mut ChainReader) -> Result<LimitChain, cgroup::Error> {
         let root = self.runtime.root.path();
-        reader.read_in_root(root, &container_path(root, self.pod, container))
+        reader.read_in_root(&self.runtime.root_ancestry, &container_path(root, self.pod, container))
     }
 
     fn start(&self, container: usize, oom_score_adj: i32) -> Option<PodFact> {
