@@ -34,12 +34,6 @@ pub fn is_transient(status: &Status) -> bool {
     lost_race || is_transport_error || status.code() == Code::Unavailable
 }
 
-pub async fn get_pod_with_usage(mut client: Client, key: PodKey) -> Result<PodSnapshot, Status> {
-    let request = v1::GetPodRequest { namespace: key.namespace, name: key.name, with_usage: true };
-    let reply = client.get_pod(request).await?.into_inner();
-    Ok(PodSnapshot::from_wire(reply.pod.unwrap_or_default())?)
-}
-
 pub async fn get_node(mut client: Client) -> Result<NodeSnapshot, Status> {
     let node = client.get_node(v1::GetNodeRequest {}).await?.into_inner().node.unwrap_or_default();
     let ranges = client.list_limit_ranges(v1::ListLimitRangesRequest::default()).await?.into_inner();

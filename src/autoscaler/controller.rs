@@ -1,7 +1,7 @@
 //! Owns the autoscaler's state. It runs each call to the daemon and each signal reading as a task, which
 //! reports back with an [`Event`], so the controller itself never waits.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -13,6 +13,7 @@ use super::client::{self, Client, is_transient, with_timeout};
 use super::inputs::Inputs;
 use super::long_term::{self, HostClient, LongTermSizes};
 use super::node_snapshot::NodeSnapshot;
+use super::pod_sampler::{PodSampler, Samples};
 use super::pod_scaler::{Decision, PodScaler};
 use super::pod_snapshot::{PodSnapshot, PodState};
 use super::pod_watch::{WatchEvent, watch_pods};
@@ -21,9 +22,10 @@ use super::signal_state::SignalState;
 use super::state_file::Histories;
 use super::status::RecommendationStatus;
 use super::updater::Update;
+use super::usage_watch::{UsageRound, UsageWatch};
 use crate::model::{ScaleToZero, ScalingPolicy, Uid, escape_control};
 
-pub const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
+pub const TICK_INTERVAL: Duration = Duration::from_millis(250);
 const NODE_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
 /// After the daemon refuses an update, the pod gets no other for this long.
 const REFUSAL_BACKOFF: Duration = Duration::from_secs(5);
@@ -35,7 +37,7 @@ const MAX_QUEUED_EVENTS: usize = 256;
 pub enum Event {
     Watch(WatchEvent),
     NodeRead(Result<NodeSnapshot, Status>),
-    PodSampled { uid: Uid, time: Timestamp, result: Result<Box<PodSnapshot>, Status> },
+    Usage(UsageRound),
     LongTermSizesRead { uid: Uid, result: Result<LongTermSizes, Status> },
     PodUpdated { uid: Uid, generation: u64, result: Result<(), Status> },
     StatusPublished { uid: Uid, result: Result<(), Status> },
@@ -45,6 +47,12 @@ pub enum Event {
 impl From<WatchEvent> for Event {
     fn from(event: WatchEvent) -> Self {
         Self::Watch(event)
+    }
+}
+
+impl From<UsageRound> for Event {
+    fn from(round: UsageRound) -> Self {
+        Self::Usage(round)
     }
 }
 
@@ -59,6 +67,7 @@ pub struct Controller {
     signal_readers: JoinSet<()>,
     /// This is empty while the daemon is unreachable.
     pods: HashMap<Uid, WatchedPod>,
+    usage_watch: UsageWatch,
     /// The scalers outlive a lost connection, because they hold the usage history.
     scalers: HashMap<Uid, PodScaler>,
     node: Option<NodeSnapshot>,
@@ -70,7 +79,7 @@ pub struct Controller {
 struct WatchedPod {
     /// This snapshot comes from the watch, so it has no usage.
     pod: PodSnapshot,
-    is_being_sampled: bool,
+    sampler: PodSampler,
     is_publishing_blocked: bool,
     /// An update of this generation is in flight. A call can take seconds, so the next update waits only
     /// until the pod has a new generation.
@@ -79,7 +88,7 @@ struct WatchedPod {
     long_term: LongTermRead,
 }
 
-/// A pod is not sampled before its first read, so that nothing is lowered that the history would keep.
+/// Nothing is decided for a pod before its first read, so that nothing is lowered that the history would keep.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LongTermRead {
     NotYet,
@@ -93,10 +102,16 @@ struct Refusal {
 }
 
 impl WatchedPod {
+    fn is_sized_by_usage(&self, policies: &[ScalingPolicy]) -> bool {
+        let has_its_history = matches!(self.long_term, LongTermRead::DueAt(_));
+        self.pod.state == PodState::Active
+            && policy_for(policies, &self.pod).is_some_and(|policy| !policy.uses_history || has_its_history)
+    }
+
     fn new(pod: PodSnapshot) -> Self {
         Self {
             pod,
-            is_being_sampled: false,
+            sampler: PodSampler::default(),
             is_publishing_blocked: false,
             updating_generation: None,
             refusal: None,
@@ -126,6 +141,7 @@ impl Controller {
             signals: HashMap::new(),
             signal_readers: JoinSet::new(),
             pods: HashMap::new(),
+            usage_watch: UsageWatch::default(),
             scalers: histories.into_iter().map(|(uid, history)| (uid, PodScaler::new(history))).collect(),
             node: None,
             next_node_read: Some(Instant::now()),
@@ -158,24 +174,49 @@ impl Controller {
         self.policies = policies;
     }
 
-    /// The caller must call this every [`SAMPLE_INTERVAL`].
+    /// The caller must call this every [`TICK_INTERVAL`].
     pub fn tick(&mut self) {
         if !self.pods.is_empty() && self.next_node_read.is_some_and(|due| due <= Instant::now()) {
             self.next_node_read = None;
             let call = with_timeout(client::get_node(self.client.clone()));
             self.spawn(async move { Event::NodeRead(call.await) });
         }
-        let uids: Vec<Uid> = self.pods.keys().copied().collect();
-        for uid in uids {
-            self.tick_pod(uid);
+        let mut covered = BTreeSet::new();
+        for uid in self.pods.keys().copied().collect::<Vec<_>>() {
+            let Some(WatchedPod { pod, .. }) = self.pods.get(&uid) else { continue };
+            let policy = policy_for(&self.policies, pod);
+            if policy.is_some() && pod.state != PodState::Ended {
+                covered.insert(uid);
+            }
+            match policy {
+                // An active pod is decided on when its usage comes.
+                Some(policy) if pod.state == PodState::Active => {
+                    if policy.uses_history {
+                        self.read_long_term_sizes_if_due(uid);
+                    }
+                }
+                None if pod.state != PodState::ParkedByAutoscaler && pod.published.is_none() => {}
+                _ => self.reconcile(&pod.clone(), Timestamp::now()),
+            }
         }
+        if self.usage_watch.is_outdated(&covered) {
+            self.watch_usage_of(covered);
+        }
+    }
+
+    fn watch_usage_of(&mut self, covered: BTreeSet<Uid>) {
+        for (uid, watched) in &mut self.pods {
+            // The usage from an earlier time of being watched would be taken for that of the last round.
+            if !self.usage_watch.has(*uid) {
+                watched.sampler = PodSampler::default();
+            }
+        }
+        self.usage_watch = UsageWatch::start(self.host_client.clone(), covered, self.events.clone());
     }
 
     fn read_long_term_sizes_if_due(&mut self, uid: Uid) {
         let Some(watched) = self.pods.get_mut(&uid) else { return };
-        let uses_history = policy_for(&self.policies, &watched.pod).is_some_and(|policy| policy.uses_history);
         watched.long_term = match watched.long_term {
-            _ if !uses_history || watched.pod.state != PodState::Active => return,
             LongTermRead::NotYet => LongTermRead::FirstUnderWay,
             LongTermRead::DueAt(at) if at <= Instant::now() => {
                 LongTermRead::DueAt(Instant::now() + long_term::REFRESH_INTERVAL)
@@ -186,24 +227,18 @@ impl Controller {
         self.spawn(async move { Event::LongTermSizesRead { uid, result: call.await } });
     }
 
-    fn tick_pod(&mut self, uid: Uid) {
-        self.read_long_term_sizes_if_due(uid);
-        let Some(watched) = self.pods.get_mut(&uid) else { return };
-        let pod = &watched.pod;
-        let has_policy = policy_for(&self.policies, pod).is_some();
-        if has_policy && pod.state == PodState::Active {
-            if watched.is_being_sampled || watched.long_term == LongTermRead::FirstUnderWay {
-                return;
+    fn handle_usage(&mut self, UsageRound { time: now, mut changed }: UsageRound) {
+        self.usage_watch.note_round();
+        let mut due = Vec::new();
+        for (uid, watched) in self.pods.iter_mut().filter(|(uid, _)| self.usage_watch.has(**uid)) {
+            let samples = watched.sampler.sample(&watched.pod, changed.remove(uid), now);
+            due.extend(samples.filter(|_| watched.is_sized_by_usage(&self.policies)));
+        }
+        for Samples { end_of_idle_time, present } in due {
+            if let Some((pod, time)) = end_of_idle_time {
+                self.with_scaler(&pod, time, PodScaler::record);
             }
-            watched.is_being_sampled = true;
-            let call = with_timeout(client::get_pod_with_usage(self.client.clone(), pod.key.clone()));
-            self.spawn(async move {
-                let result = call.await.map(Box::new);
-                Event::PodSampled { uid, time: Timestamp::now(), result }
-            });
-        } else if has_policy || pod.state == PodState::ParkedByAutoscaler || pod.published.is_some() {
-            let pod = pod.clone();
-            self.reconcile(&pod, Timestamp::now());
+            self.reconcile(&present, now);
         }
     }
 
@@ -217,15 +252,7 @@ impl Controller {
                 }
                 self.next_node_read = Some(Instant::now() + NODE_REFRESH_INTERVAL);
             }
-            Event::PodSampled { uid, time, result } => {
-                if let Some(watched) = self.pods.get_mut(&uid) {
-                    watched.is_being_sampled = false;
-                }
-                match result {
-                    Ok(pod) => self.reconcile(&pod, time),
-                    Err(status) => log_failure("read a pod", &status),
-                }
-            }
+            Event::Usage(round) => self.handle_usage(round),
             Event::LongTermSizesRead { uid, result } => {
                 let Some(watched) = self.pods.get_mut(&uid) else { return };
                 watched.long_term = LongTermRead::DueAt(Instant::now() + long_term::REFRESH_INTERVAL);
@@ -271,6 +298,8 @@ impl Controller {
                     tracing::warn!("cannot watch resizelet's pods, and will keep trying: {error}");
                 }
                 self.pods.clear();
+                // The next stream must begin with the usage of every pod.
+                self.usage_watch = UsageWatch::default();
                 self.node = None;
                 self.last_watch_error = Some(error);
             }
@@ -325,21 +354,27 @@ impl Controller {
 
     /// Decides what the pod needs, and starts the calls that carry it out.
     fn reconcile(&mut self, pod: &PodSnapshot, now: Timestamp) {
-        let Some(node) = &self.node else { return };
-        if pod.state == PodState::Ended || !self.pods.contains_key(&pod.uid) {
+        if self.node.is_none() || pod.state == PodState::Ended {
             return;
         }
-        let decision = match policy_for(&self.policies, pod) {
-            Some(policy) => {
-                let signal = self.signals.get(&policy.path()).unwrap_or(&SignalState::NotReadYet);
-                self.scalers.entry(pod.uid).or_default().decide(Inputs { pod, policy, signal, node, now })
-            }
-            None => Decision::without_policy(pod),
-        };
+        let decision =
+            self.with_scaler(pod, now, PodScaler::decide).unwrap_or_else(|| Decision::without_policy(pod));
         if let Some(update) = decision.update {
             self.start_update(pod, update);
         }
         self.start_publishing(pod, decision.status, now);
+    }
+
+    /// Returns `None` if no policy covers the pod, or the node has not been read.
+    fn with_scaler<T>(
+        &mut self,
+        pod: &PodSnapshot,
+        now: Timestamp,
+        work: impl FnOnce(&mut PodScaler, Inputs<'_>) -> T,
+    ) -> Option<T> {
+        let (node, policy) = (self.node.as_ref()?, policy_for(&self.policies, pod)?);
+        let signal = self.signals.get(&policy.path()).unwrap_or(&SignalState::NotReadYet);
+        Some(work(self.scalers.entry(pod.uid).or_default(), Inputs { pod, policy, signal, node, now }))
     }
 
     fn start_update(&mut self, pod: &PodSnapshot, update: Update) {

@@ -44,11 +44,16 @@ impl PodScaler {
         self.recommender.long_term = sizes;
     }
 
+    /// Takes in the usage of an active pod, and decides nothing.
+    pub fn record(&mut self, inputs: Inputs<'_>) {
+        let observed_time = self.recommender.record_sample(inputs);
+        self.updater.record_time(inputs.pod, observed_time);
+    }
+
     pub fn decide(&mut self, inputs: Inputs<'_>) -> Decision {
         let plan = match inputs.pod.state {
             PodState::Active => {
-                let observed_time = self.recommender.record_sample(inputs);
-                self.updater.record_time(inputs.pod, observed_time);
+                self.record(inputs);
                 self.updater.plan_for_active_pod(&self.recommender.controlled_resources(inputs), inputs)
             }
             PodState::ParkedByAutoscaler => {

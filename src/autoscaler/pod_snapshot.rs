@@ -39,7 +39,9 @@ pub struct PodSnapshot {
     pub external_change_time: Option<Timestamp>,
     /// If all containers are ready, this is when the last of them started.
     pub ready_since: Option<Timestamp>,
-    /// There is one entry for each container. It is `None` if the daemon sent no usage.
+    /// There is one entry for each container.
+    pub running: Vec<bool>,
+    /// There is one entry for each container, and only [`PodSnapshot::with_usage`] fills them in.
     pub counters: Vec<Option<Counters>>,
     /// A recommendation from another controller does not appear here.
     pub published: Option<PublishedStatus>,
@@ -139,9 +141,19 @@ impl PodSnapshot {
             state: pod_state(&metadata, &status, was_changed_by_us),
             external_change_time: if was_changed_externally { proto::time(last_change.time) } else { None },
             ready_since: ready_since(&containers),
-            counters: containers.iter().map(|container| counters(container, containers.len())).collect(),
+            running: containers.iter().map(|container| running_since(container).is_some()).collect(),
+            counters: vec![None; containers.len()],
             published: published_status(&status),
         })
+    }
+
+    /// `usage_of` gets the name of a container.
+    pub fn with_usage(&self, usage_of: impl Fn(&str) -> Option<v1::Usage>) -> Self {
+        let containers = self.spec.containers.iter().zip(&self.running);
+        let counters = containers.map(|(container, &is_running)| {
+            usage_of(&container.name).map(|usage| counters(usage, is_running, self.running.len()))
+        });
+        Self { counters: counters.collect(), ..self.clone() }
     }
 
     /// Returns whether the container is allocated a lower memory limit than its cgroup has.
@@ -210,10 +222,9 @@ fn running_since(container: &v1::ContainerStatus) -> Option<Timestamp> {
     }
 }
 
-fn counters(container: &v1::ContainerStatus, container_count: usize) -> Option<Counters> {
-    let usage = container.usage?;
-    Some(Counters {
-        is_running: running_since(container).is_some(),
+fn counters(usage: v1::Usage, is_running: bool, container_count: usize) -> Counters {
+    Counters {
+        is_running,
         cpu_micros: usage.cpu_micros,
         throttled_periods: usage.cpu_throttled_periods,
         // With several containers, throttling at the pod's limit does not show which one needs more.
@@ -223,7 +234,7 @@ fn counters(container: &v1::ContainerStatus, container_count: usize) -> Option<C
         stalled_micros: usage.stalled_micros,
         refaults: usage.refaults,
         oom_kills: usage.oom_kills,
-    })
+    }
 }
 
 fn published_status(status: &v1::PodStatus) -> Option<PublishedStatus> {

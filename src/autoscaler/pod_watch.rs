@@ -12,7 +12,7 @@ use crate::model::Uid;
 use crate::transport::root_cause;
 use crate::v1::{self, WatchType};
 
-const RECONNECT_DELAY: Duration = Duration::from_millis(500);
+pub const RECONNECT_DELAY: Duration = Duration::from_millis(500);
 
 pub enum WatchEvent {
     /// A watch has started, and these are all the pods.

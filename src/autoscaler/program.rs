@@ -15,7 +15,7 @@ use tokio_stream::StreamExt;
 use tonic::transport::Endpoint;
 
 use super::client::Client;
-use super::controller::{Controller, SAMPLE_INTERVAL};
+use super::controller::{Controller, TICK_INTERVAL};
 use super::long_term::HostClient;
 use super::state_file::StateFile;
 use crate::formats::manifest;
@@ -78,8 +78,8 @@ async fn serve(arguments: Arguments, policies: Vec<ScalingPolicy>) -> Result<(),
     let (mut controller, mut events) =
         Controller::start(Client::new(channel.clone()), HostClient::new(channel), saved.clone());
     controller.set_policies(policies);
-    let mut sample_timer = interval(SAMPLE_INTERVAL);
-    sample_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut tick_timer = interval(TICK_INTERVAL);
+    tick_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut save_timer = interval(SAVE_INTERVAL);
     save_timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut saving = JoinSet::new();
@@ -87,7 +87,7 @@ async fn serve(arguments: Arguments, policies: Vec<ScalingPolicy>) -> Result<(),
         // Each future is safe to cancel, because it consumes nothing until it completes.
         tokio::select! {
             Some(event) = events.recv() => controller.handle_event(event),
-            _ = sample_timer.tick() => controller.tick(),
+            _ = tick_timer.tick() => controller.tick(),
             _ = save_timer.tick(), if saving.is_empty() => {
                 let histories = controller.histories();
                 if histories != saved {

@@ -18,6 +18,7 @@ pub mod runtime;
 pub mod sampler;
 pub mod tasks;
 mod timeout;
+pub mod usage_poller;
 pub mod workload;
 
 use std::path::{Path, PathBuf};

@@ -4,6 +4,7 @@ mod ceiling;
 mod long_term;
 mod policies;
 mod rules;
+mod sampling;
 mod traces;
 
 use std::time::Duration;
@@ -83,6 +84,7 @@ impl Simulation {
             state: PodState::Active,
             external_change_time: None,
             ready_since: Some(now),
+            running: vec![true],
             counters: vec![None],
             published: None,
         };

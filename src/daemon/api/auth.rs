@@ -44,6 +44,7 @@ impl AccessRole {
                 | "ListPods"
                 | "ListWaitingPods"
                 | "WatchPods"
+                | "WatchUsage"
                 | "GetNode"
                 | "ListEvents"
                 | "ListPriorityClasses"

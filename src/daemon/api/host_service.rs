@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use tonic::codegen::BoxStream;
 use tonic::{Request, Response, Status};
 
 use super::audit::{audit_request, path};
 use super::auth::Caller;
-use super::{Service, present};
+use super::connections::Peer;
+use super::{Service, present, usage};
 use crate::model::{Pod, Scope};
 use crate::v1::{self, host_service_server::HostService};
 
@@ -23,6 +25,13 @@ impl HostService for Service {
 
     async fn get_history(&self, request: Request<v1::GetHistoryRequest>) -> Reply<v1::GetHistoryResponse> {
         self.history(request.into_inner()).await.map(Response::new)
+    }
+
+    type WatchUsageStream = BoxStream<v1::WatchUsageResponse>;
+
+    async fn watch_usage(&self, request: Request<v1::WatchUsageRequest>) -> Reply<Self::WatchUsageStream> {
+        let permit = Peer::of(&request)?.acquire_watcher_permit()?;
+        Ok(Response::new(permit.hold_during(usage::stream(self.clone(), request.get_ref())?)))
     }
 
     async fn apply_adoption_rule(

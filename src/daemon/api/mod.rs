@@ -15,6 +15,7 @@ mod pods;
 mod present;
 mod rules;
 mod service;
+mod usage;
 mod watch;
 mod workloads;
 

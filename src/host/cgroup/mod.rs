@@ -5,6 +5,7 @@ mod brake;
 mod brake_events;
 mod capacity;
 mod chain;
+mod cpu_time;
 mod dir;
 mod edits;
 mod leftovers;

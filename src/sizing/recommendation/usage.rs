@@ -69,6 +69,8 @@ pub struct UsageWindow {
 }
 
 impl UsageWindow {
+    pub const LENGTH: Duration = WINDOW;
+
     /// Returns `None` for the first sample, and for the first after the counters or the clock went back.
     pub fn add_sample(&mut self, now: Timestamp, counters: Counters) -> Option<Load> {
         let sample = Sample { time: now, counters };

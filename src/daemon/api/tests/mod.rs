@@ -7,6 +7,7 @@ mod outside;
 mod roles;
 mod rules;
 mod scheduler;
+mod usage;
 
 use std::path::PathBuf;
 use std::sync::Arc;

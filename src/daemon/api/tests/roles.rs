@@ -10,7 +10,7 @@ use crate::daemon::api::DESCRIPTORS;
 use crate::model::AccessRole;
 use crate::transport::{DialAddress, Dialer, TlsFlags, TlsListener};
 
-const READS: [&str; 13] = [
+const READS: [&str; 14] = [
     "GetHistory",
     "GetNode",
     "GetPod",
@@ -24,6 +24,7 @@ const READS: [&str; 13] = [
     "ListWaitingPods",
     "ListWorkloads",
     "WatchPods",
+    "WatchUsage",
 ];
 
 impl Server {

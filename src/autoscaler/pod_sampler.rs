@@ -1,0 +1,53 @@
+//! Keeps the latest usage of one pod, and says when the pod needs a decision.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::pod_snapshot::PodSnapshot;
+use super::usage_watch::PodUsage;
+use crate::sizing::recommendation::UsageWindow;
+
+/// With no new usage only time passes, so the decisions are this far apart.
+const IDLE_INTERVAL: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Default)]
+pub struct PodSampler {
+    usage: PodUsage,
+    last_round: Option<Timestamp>,
+    last_sample: Option<Timestamp>,
+    last_change: Option<Timestamp>,
+}
+
+pub struct Samples {
+    /// The pod in the last round of an idle time. Without it, a burst would be averaged over that time.
+    pub end_of_idle_time: Option<(PodSnapshot, Timestamp)>,
+    pub present: PodSnapshot,
+}
+
+impl PodSampler {
+    /// Takes in one round, and returns `None` if no decision is due.
+    pub fn sample(
+        &mut self,
+        pod: &PodSnapshot,
+        changed: Option<PodUsage>,
+        now: Timestamp,
+    ) -> Option<Samples> {
+        let skipped_round = self.last_round.replace(now).filter(|&round| Some(round) != self.last_sample);
+        if changed.is_some() {
+            self.last_change = Some(now);
+        }
+        // A rate is complete only one window after the usage that it is of.
+        let is_recent = now.duration_since(self.last_change?).unsigned_abs() <= UsageWindow::LENGTH;
+        if !is_recent && self.last_sample.is_some_and(|last| now.duration_since(last).abs() < IDLE_INTERVAL) {
+            return None;
+        }
+        let end_of_idle_time = skipped_round.filter(|_| changed.is_some() && !self.usage.is_empty());
+        let end_of_idle_time = end_of_idle_time.map(|time| (self.with_usage(pod), time));
+        self.usage.extend(changed.into_iter().flatten());
+        self.last_sample = Some(now);
+        Some(Samples { end_of_idle_time, present: self.with_usage(pod) })
+    }
+
+    fn with_usage(&self, pod: &PodSnapshot) -> PodSnapshot {
+        pod.with_usage(|container| *self.usage.get(container)?)
+    }
+}
