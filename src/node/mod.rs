@@ -326,7 +326,7 @@ impl Node {
     }
 
     /// The oldest event comes first.
-    pub fn events(&self) -> impl Iterator<Item = &Event> {
+    pub fn events(&self) -> impl Iterator<Item = &Arc<Event>> {
         self.state.events().iter()
     }
 

@@ -29,7 +29,7 @@ const CALLS_ON_OWN_PODS: [&str; 11] = [
     "EditPodMetadata",
 ];
 
-fn call_of(path: &str) -> Option<&str> {
+pub fn call_of(path: &str) -> Option<&str> {
     ["/resizelet.v1.ResizeletService/", "/resizelet.v1.HostService/"]
         .iter()
         .find_map(|service| path.strip_prefix(service))

@@ -8,11 +8,13 @@ mod effective;
 mod errors;
 mod host_service;
 mod limits;
+mod lists;
 mod logs;
 mod metadata;
 mod parking;
 mod pods;
 mod present;
+mod reflection;
 mod rules;
 mod service;
 mod usage;
@@ -30,9 +32,10 @@ use tokio::sync::watch::Receiver;
 use tokio::sync::{mpsc, oneshot};
 use tokio_rustls::server::TlsStream;
 use tokio_stream::{Stream, StreamExt};
-use tonic::service::InterceptorLayer;
+use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
-use tonic_reflection::server::Builder as Reflection;
+use tower::layer::layer_fn;
+use tower::service_fn;
 use tower::util::MapRequestLayer;
 
 use super::event_loop::Handle;
@@ -44,10 +47,9 @@ use crate::transport::Socket;
 use crate::v1::host_service_server::HostServiceServer;
 use crate::v1::resizelet_service_server::ResizeletServiceServer;
 use connections::Acceptor;
+use lists::ListThread;
 
 pub use auth::Caller;
-
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
 /// What the calls are passed on to.
 #[derive(Clone)]
@@ -70,8 +72,6 @@ pub enum ServeError {
     Io(#[from] std::io::Error),
     #[error("cannot serve gRPC: {0}")]
     Transport(#[from] tonic::transport::Error),
-    #[error("cannot serve gRPC reflection: {0}")]
-    Reflection(#[from] tonic_reflection::server::Error),
 }
 
 /// Serves until `shutdown` completes and the calls under way have ended.
@@ -85,20 +85,30 @@ pub async fn serve(
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<ResizeletServiceServer<Service>>().await;
     reporter.set_serving::<HostServiceServer<Service>>().await;
-    let reflection = || {
-        Reflection::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-    };
     let acceptor = Acceptor::new(limits, access);
     let local = socket.incoming()?.filter_map(|stream| acceptor.accept_local(stream).map(Ok));
     let remote = tcp.filter_map(|accepted| accepted.map(|stream| acceptor.accept_remote(stream)).transpose());
     let connections = local.merge(remote);
     let checker = acceptor.clone();
+    let lists = Arc::new(ListThread::start()?);
+    let dispatch = move |routes: Routes| {
+        let lists = Arc::clone(&lists);
+        service_fn(move |request| {
+            let (lists, routes) = (Arc::clone(&lists), routes.clone());
+            async move {
+                if reflection::is_asked_by(&request) {
+                    reflection::call(request).await
+                } else {
+                    lists.call(routes, request).await
+                }
+            }
+        })
+    };
     Server::builder()
         .max_concurrent_streams(limits::MAX_CALLS_PER_CONNECTION)
         .layer(MapRequestLayer::new(connections::copy_uri_to_extensions))
         .layer(InterceptorLayer::new(move |request| checker.check(request)))
+        .layer(layer_fn(dispatch))
         .add_service(
             HostServiceServer::new(service.clone()).max_decoding_message_size(limits::MAX_REQUEST_BYTES),
         )
@@ -106,8 +116,6 @@ pub async fn serve(
             ResizeletServiceServer::new(service).max_decoding_message_size(limits::MAX_REQUEST_BYTES),
         )
         .add_service(health)
-        .add_service(reflection().build_v1()?)
-        .add_service(reflection().build_v1alpha()?)
         .serve_with_incoming_shutdown(connections, shutdown)
         .await?;
     Ok(())

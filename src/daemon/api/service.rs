@@ -209,9 +209,10 @@ impl ResizeletService for Service {
     async fn list_events(&self, request: Request<v1::ListEventsRequest>) -> Reply<v1::ListEventsResponse> {
         let scope = Scope::new(&request.get_ref().namespace, &request.get_ref().name)?;
         let events = self.daemon.read(move |node| {
-            node.events().filter(|event| scope.contains(&event.pod)).map(present::event).collect()
+            node.events().filter(|event| scope.contains(&event.pod)).cloned().collect::<Vec<_>>()
         });
-        Ok(Response::new(v1::ListEventsResponse { events: events.await? }))
+        let events = events.await?.iter().map(|event| present::event(event)).collect();
+        Ok(Response::new(v1::ListEventsResponse { events }))
     }
 
     type StreamLogsStream = BoxStream<v1::StreamLogsResponse>;

@@ -19,7 +19,10 @@ pub(super) fn sample() -> (Vec<Pod>, Vec<Event>) {
     sim.create(definition("waits", &["1 -"]));
     sim.resize("waits", "2 =");
     sim.exit("waits", 0, 1);
-    (sim.node().pods().map(|pod| Pod::clone(pod)).collect(), sim.node().events().cloned().collect())
+    (
+        sim.node().pods().map(|pod| Pod::clone(pod)).collect(),
+        sim.node().events().map(|event| Event::clone(event)).collect(),
+    )
 }
 
 pub(super) fn store_with_sample(path: &Path) -> Store {

@@ -1,6 +1,7 @@
 //! The node's events: all of the latest, and older ones of the pods that were still running when those would have gone.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
 use crate::model::{Event, Uid};
 
@@ -11,8 +12,8 @@ const OLDER: usize = 2000;
 const DROPPED_TOGETHER: usize = 128;
 
 pub struct EventLog {
-    recent: VecDeque<Event>,
-    older: BTreeMap<Uid, VecDeque<Event>>,
+    recent: VecDeque<Arc<Event>>,
+    older: BTreeMap<Uid, VecDeque<Arc<Event>>>,
     older_count: usize,
     /// The sequence numbers of the events that have gone here, and that the store may still have.
     dropped: Vec<u64>,
@@ -28,7 +29,7 @@ impl EventLog {
     pub fn new(stored: Vec<Event>) -> Self {
         let next = stored.last().map_or(1, |event| event.sequence + 1);
         Self {
-            recent: stored.into(),
+            recent: stored.into_iter().map(Arc::new).collect(),
             older: BTreeMap::new(),
             older_count: 0,
             dropped: Vec::new(),
@@ -40,18 +41,18 @@ impl EventLog {
 
     /// It gives the event its sequence number.
     pub fn push(&mut self, event: Event) {
-        self.recent.push_back(Event { sequence: self.next, ..event });
+        self.recent.push_back(Arc::new(Event { sequence: self.next, ..event }));
         self.next += 1;
     }
 
     pub fn summarize_last(&mut self, summary: String) {
         if let Some(event) = self.recent.back_mut() {
-            event.summary = Some(summary);
+            Arc::make_mut(event).summary = Some(summary);
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Event> {
-        let mut older: Vec<&Event> = self.older.values().flatten().collect();
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Event>> {
+        let mut older: Vec<_> = self.older.values().flatten().collect();
         older.sort_unstable_by_key(|event| event.sequence);
         older.into_iter().chain(&self.recent)
     }
@@ -59,7 +60,7 @@ impl EventLog {
     /// It looks only at the recent events.
     pub fn starting_at(&self, sequence: u64) -> impl Iterator<Item = &Event> {
         let count = self.recent.iter().rev().take_while(|event| event.sequence >= sequence).count();
-        self.recent.range(self.recent.len() - count..)
+        self.recent.range(self.recent.len() - count..).map(Arc::as_ref)
     }
 
     pub fn next_sequence(&self) -> u64 {

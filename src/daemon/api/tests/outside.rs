@@ -49,3 +49,18 @@ async fn the_python_example_resizes() {
     }
     assert_eq!(server.kernel.file("a/c0", File::CpuMax), "150000");
 }
+
+#[tokio::test]
+#[ignore = "needs grpcurl"]
+async fn grpcurl_gets_a_list_and_the_error_of_one() {
+    let server = Server::start().await;
+    for (namespace, expected) in [("default", "\"name\": \"b\""), ("no such", "Code: InvalidArgument")] {
+        let (_, said) = run(format!(
+            "grpcurl -plaintext -authority localhost -d '{{\"namespace\": \"{namespace}\"}}' \
+             unix://{}/socket resizelet.v1.ResizeletService/ListPods",
+            server.dir.path().display()
+        ))
+        .await;
+        assert!(said.contains(expected), "{said}");
+    }
+}

@@ -6,7 +6,7 @@ use prost::Message;
 use tonic::codegen::http::uri::PathAndQuery;
 
 use super::*;
-use crate::daemon::api::DESCRIPTORS;
+use crate::daemon::api::reflection::DESCRIPTORS;
 use crate::model::AccessRole;
 use crate::transport::{DialAddress, Dialer, TlsFlags, TlsListener};
 
