@@ -36,7 +36,7 @@ const MIGRATIONS: [&str; 5] = [
     "",
 ];
 
-const CACHED_PAGES: u32 = 128;
+const CACHED_PAGES: u32 = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -45,12 +45,13 @@ fn stop_after_any_panic() {
     }));
 }
 
-/// glibc would give each worker of a burst its own arena, up to eight for each core, and never free one.
+/// glibc would give each worker of a burst its own arena, up to eight for each core, and never free one. Even a second
+/// arena keeps about a megabyte that only its own threads can use.
 fn limit_malloc_arenas() {
     #[cfg(target_env = "gnu")]
     // SAFETY: it only sets a parameter of the allocator, and no other thread runs yet.
     unsafe {
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 2);
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
     }
 }
 

@@ -57,7 +57,8 @@ pub use task::{Action, BrakeAction, BrakeCheck, Task};
 
 #[derive(Default)]
 pub struct Reconciler {
-    work: ByUid<Work>,
+    /// Each is boxed, because it is large and a hash table has many empty slots.
+    work: ByUid<Box<Work>>,
     /// These are decided, and not yet taken. Some wait here until their pod is stored.
     actions: Vec<Action>,
     keeper_problem: Option<String>,
@@ -166,7 +167,7 @@ impl Reconciler {
 
     fn pod_and_work(&mut self, state: &State, uid: Uid) -> Option<(Arc<Pod>, &mut Work)> {
         let pod = state.pod(uid)?;
-        let work = self.work.entry(uid).or_insert_with(|| Work::new(pod.spec.containers.len()));
+        let work = self.work.entry(uid).or_insert_with(|| Box::new(Work::new(pod.spec.containers.len())));
         Some((pod, work))
     }
 }

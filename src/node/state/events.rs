@@ -45,7 +45,8 @@ impl EventLog {
         self.next += 1;
     }
 
-    pub fn summarize_last(&mut self, summary: String) {
+    pub fn summarize_last(&mut self, mut summary: String) {
+        summary.shrink_to_fit();
         if let Some(event) = self.recent.back_mut() {
             Arc::make_mut(event).summary = Some(summary);
         }
