@@ -116,8 +116,14 @@ pub async fn measure(run_length: RunLength) -> Result<()> {
     node.stop().await.map(drop)
 }
 
+/// Gives a pod the label that the policy selects.
+pub fn autoscaled(mut pod: v1::Pod) -> v1::Pod {
+    pod.metadata.get_or_insert_default().labels.insert("sizer".into(), "autoscaler".into());
+    pod
+}
+
 /// The policy has the default settings, except for its bounds.
-fn start_autoscaler(node: &Node) -> Result<KilledOnDrop> {
+pub fn start_autoscaler(node: &Node) -> Result<KilledOnDrop> {
     let [least, most] = [LEAST, MOST].map(|own| serde_json::json!({"cpu": format!("{}m", own.millicores), "memory": format!("{}Mi", own.mebibytes)}));
     let policy = serde_json::json!({
         "apiVersion": "autoscaling.k8s.io/v1", "kind": "VerticalPodAutoscaler", "metadata": {"name": "all"},
@@ -135,7 +141,9 @@ fn start_autoscaler(node: &Node) -> Result<KilledOnDrop> {
 async fn start(node: &Node, workload: &Workload, sizer: &str, size: Size) -> Result<(String, PathBuf)> {
     let name = format!("{}-{sizer}", workload.name);
     let mut pod = definition(&name, size.millicores, Contents::Process);
-    pod.metadata.iter_mut().for_each(|metadata| metadata.labels = [("sizer".into(), sizer.into())].into());
+    if sizer == "autoscaler" {
+        pod = autoscaled(pod);
+    }
     for container in pod.spec.iter_mut().flat_map(|spec| &mut spec.containers) {
         let program = std::env::current_exe()?.with_file_name("workload").display().to_string();
         (container.command, container.args) =

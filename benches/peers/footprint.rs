@@ -1,4 +1,5 @@
-//! The memory, disk and CPU that the daemon and the keeper use with 250 running pods: at rest, and over many resizes.
+//! The memory, disk and CPU that the daemon, the keeper and the guard use with 250 running pods that have ceilings: at
+//! rest, and over many resizes.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -8,7 +9,7 @@ use procfs::process::Process;
 
 use crate::clients::resize_side_by_side;
 use crate::common::Result;
-use crate::node::{Contents, MI, Node};
+use crate::node::{Contents, MI, Node, definition};
 use crate::{RunLength, table};
 
 const CLIENTS: usize = 10;
@@ -17,10 +18,16 @@ pub async fn measure(run_length: RunLength) -> Result<()> {
     let (pods, stages, each, rest) = run_length
         .choose((250, 5, 2000, Duration::from_secs(60)), (CLIENTS + 1, 1, 2, Duration::from_secs(1)));
     let node = Node::start("footprint", 200).await?;
-    node.fill(0..pods - 1, Contents::Process).await?;
-    let workload = std::fs::read_to_string(node.run("last", 500).await?.join("cgroup.procs"))?;
-    let keeper = Process::new(workload.trim().parse()?)?.stat()?.ppid;
-    let programs = [Process::new(node.pid())?, Process::new(keeper)?];
+    node.fill_with(0..pods, |name| {
+        let mut pod = definition(name, 500, Contents::Process);
+        pod.metadata
+            .get_or_insert_default()
+            .annotations
+            .insert("resizelet/memory-ceiling".into(), "1Gi".into());
+        pod
+    })
+    .await?;
+    let programs = [Process::new(node.pid())?, helper(&node, "keeper")?, helper(&node, "guard")?];
 
     // The daemon first finishes the work that creating the pods has caused.
     tokio::time::sleep(rest / 4).await;
@@ -29,12 +36,7 @@ pub async fn measure(run_length: RunLength) -> Result<()> {
     let share = (cpu_time(&programs)? - before).div_duration_f64(rest) * 100.0;
     table::print_line(&format!("Idle with {pods} pods, over {} s: {share:.2}% of a core.", rest.as_secs()))?;
 
-    table::head(&[
-        "After resizes",
-        "PSS of daemon and keeper",
-        "Of that, the heap and stacks",
-        "State on disk",
-    ])?;
+    table::head(&["After resizes", "PSS", "Of that, the heap and stacks", "State on disk"])?;
     for stage in 0..=stages {
         if stage > 0 {
             resize_side_by_side(&node, CLIENTS, each).await?;
@@ -44,6 +46,16 @@ pub async fn measure(run_length: RunLength) -> Result<()> {
         table::row(&[&resizes, &all, &anonymous, &mebibytes(disk_use(&node.settings.state())?)])?;
     }
     node.stop().await.map(drop)
+}
+
+/// Finds the process that runs this subcommand for the node's daemon.
+fn helper(node: &Node, subcommand: &str) -> Result<Process> {
+    let state = node.settings.state().display().to_string();
+    let runs_it = |process: &Process| {
+        process.cmdline().is_ok_and(|words| words.get(1..) == Some(&[subcommand.to_owned(), state.clone()]))
+    };
+    let found = procfs::process::all_processes()?.flatten().find(runs_it);
+    Ok(found.ok_or_else(|| format!("the daemon has no {subcommand}"))?)
 }
 
 /// This includes threads that have ended.

@@ -10,9 +10,11 @@ mod floor;
 mod footprint;
 mod history;
 mod http;
+mod idle;
 mod images;
 mod kubelet;
 mod latency;
+mod lists;
 mod node;
 #[path = "../common/pod.rs"]
 mod pod;
@@ -47,6 +49,10 @@ enum Part {
     Clients(clients::Disks),
     /// One resize, and a start, with up to 1,000 pods
     Scale,
+    /// One resize while a client lists 1,000 pods again and again
+    Lists,
+    /// The CPU of the daemon and the autoscaler, with 100 idle pods
+    Idle,
     /// Memory, disk and idle CPU
     Footprint,
     /// The disk, CPU and memory that recording the usage of 250 units takes
@@ -87,6 +93,8 @@ async fn main() -> Result<()> {
         Part::Reclaim => reclaim::measure(run_length).await,
         Part::Clients(disks) => clients::measure(&disks, run_length).await,
         Part::Scale => scale::measure(run_length).await,
+        Part::Lists => lists::measure(run_length).await,
+        Part::Idle => idle::measure(run_length).await,
         Part::Footprint => footprint::measure(run_length).await,
         Part::History => history::measure(run_length).await,
         Part::Images => images::measure(run_length).await,

@@ -113,10 +113,18 @@ impl Node {
 
     /// Makes the pods `pod-N`, of 500m each.
     pub async fn fill(&self, numbers: std::ops::Range<usize>, contents: Contents) -> Result<()> {
+        self.fill_with(numbers, |name| definition(name, 500, contents)).await
+    }
+
+    /// `define` gets each name.
+    pub async fn fill_with(
+        &self,
+        numbers: std::ops::Range<usize>,
+        define: impl Fn(&str) -> v1::Pod,
+    ) -> Result<()> {
         let mut calls = JoinSet::new();
         for number in numbers {
-            let (mut client, pod) =
-                (self.client.clone(), definition(&format!("pod-{number}"), 500, contents));
+            let (mut client, pod) = (self.client.clone(), define(&format!("pod-{number}")));
             calls.spawn(async move {
                 client.create_pod(v1::CreatePodRequest { pod: Some(pod), ..Default::default() }).await
             });

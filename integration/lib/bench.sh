@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The benchmark beside the peers. The scripts in integration/peers set each part up.
 
-PARTS_WITHOUT_KUBERNETES=(api commands reclaim clients footprint history images scale autoscale)
+PARTS_WITHOUT_KUBERNETES=(api commands reclaim clients footprint history images scale lists idle autoscale)
 # Kubernetes comes last, because it leaves the machine in its own state.
 BENCH_PARTS=("${PARTS_WITHOUT_KUBERNETES[@]}" kubelet)
 KUBERNETES_PROGRAMS=(kubelet kube-apiserver etcd)
