@@ -206,7 +206,7 @@ impl Controller {
 
     fn watch_usage_of(&mut self, covered: BTreeSet<Uid>) {
         for (uid, watched) in &mut self.pods {
-            // The usage from an earlier time of being watched would be taken for that of the last round.
+            // A pod that was not in the last stream may still have usage from an older one, which is out of date.
             if !self.usage_watch.has(*uid) {
                 watched.sampler = PodSampler::default();
             }

@@ -35,7 +35,7 @@ impl PodSampler {
         if changed.is_some() {
             self.last_change = Some(now);
         }
-        // A rate is complete only one window after the usage that it is of.
+        // Rates are averaged over a window, so sampling goes on for that long after the last change.
         let is_recent = now.duration_since(self.last_change?).unsigned_abs() <= UsageWindow::LENGTH;
         if !is_recent && self.last_sample.is_some_and(|last| now.duration_since(last).abs() < IDLE_INTERVAL) {
             return None;

@@ -53,8 +53,8 @@ impl UsageWatch {
         self.awaits_first_round = false;
     }
 
-    /// A new stream reads every pod anew. So each may deliver first, and pods that are no longer wanted stay until
-    /// they are the majority.
+    /// Whether the stream should be replaced, which makes the daemon read every pod again. So a stream is kept until
+    /// its first message, and pods that are no longer wanted stay in it until they are the majority.
     pub fn is_outdated(&self, wanted: &BTreeSet<Uid>) -> bool {
         !self.awaits_first_round && (!wanted.is_subset(&self.pods) || wanted.len() * 2 < self.pods.len())
     }

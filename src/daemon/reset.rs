@@ -73,7 +73,7 @@ pub fn command(config: &Config, dry_run: bool) -> StepResult {
     let is_default_place = config.cgroup_root.is_none() && state_path == crate::host::paths::state_dir();
     let owns_units = systemd::is_running()
         && (roots.iter().any(|root| systemd::is_in_workloads_unit(root)) || is_default_place);
-    // Podman's service would stay for some seconds after its last call, which may be the one above.
+    // Podman's service runs on for some seconds after a call, such as the removal of the root folders above.
     if owns_units
         && !dry_run
         && let Err(why) = systemd::stop_podman_units()

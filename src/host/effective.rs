@@ -21,7 +21,7 @@ pub fn read_chains(host: &dyn Host, pod: &Pod, reader: &mut ChainReader) -> Chai
 }
 
 /// Whether [`read_chains`] takes less time than waking a thread. The files above resizelet's root are open already,
-/// and a cgroup with two links has none below it.
+/// so what is left is to walk the cgroups below each container. A folder with a link count of 2 has no subfolders.
 pub fn are_chains_quick_to_read(host: &dyn Host, pod: &Pod) -> bool {
     let is_leaf = |index| {
         cgroup_path(host.root(), pod, Level::Container(index)).metadata().is_ok_and(|dir| dir.nlink() == 2)

@@ -20,7 +20,7 @@ use crate::node::{Action, Node, Now, PodChange, TierValues};
 pub struct Daemon {
     event_loop: EventLoop,
     inbox: mpsc::Receiver<Queued>,
-    /// The places in the inbox of the requests that the loop has yet to deal with.
+    /// Each request holds a place in the inbox until the loop has dealt with it.
     places: Vec<OwnedSemaphorePermit>,
     io: DaemonIo,
 }
@@ -146,7 +146,8 @@ impl Daemon {
                 self.places.clear();
             }
             let quick_plan = self.io.workers.take_quick_plan();
-            // The log waits for one quick plan, and no longer, since every turn may give one.
+            // Logging would delay a quick plan, so its turn's events are logged in the next turn. They are not put off
+            // again, because a busy node has a quick plan in every turn.
             if quick_plan.is_none() || is_log_behind {
                 self.log_stored_events();
             }

@@ -132,7 +132,8 @@ impl Workers {
     }
 }
 
-/// A quick plan asks no owner, and neither reclaims nor tries out a limit.
+/// A quick plan only writes cgroup files. It does not call systemd or a container engine, and it lowers no memory
+/// limit, which would need reclaim and a trial.
 fn is_quick_plan(pod: &Pod, task: &Task) -> bool {
     matches!(task, Task::Apply(plan) if !plan.writes.iter().any(Write::lowers_memory_cap))
         && pod.capabilities().in_cgroup_root

@@ -87,6 +87,7 @@ pub struct Store {
     /// The size of the database file, which includes its reserve.
     file_bytes: u64,
     watermark: Option<Watermark>,
+    /// Whether the connection's `synchronous` pragma is `FULL`.
     is_set_to_sync: bool,
     /// Whether all that has been committed is known to be on disk.
     is_synced: bool,
@@ -172,7 +173,7 @@ impl Store {
         store.used_bytes()?;
         let mut store = Self { files: Files::at(path)?, watermark: Some(Watermark::open(path)), ..store };
         store.reserve_space();
-        // On a full disk the log grows as far as it can, when it needs to.
+        // The store works without the padding, so a full disk must not keep it from opening.
         let _ = store.pad_log();
         Ok((store, contents))
     }

@@ -140,7 +140,7 @@ impl Dir {
         let kept = self.open_files.for_reading.iter().find(|(own, _)| *own == name);
         match kept.map(|(_, open)| read_from_start(open, &parse)) {
             Some(Ok(Ok(value))) => Ok(value),
-            // A file that has gone with its controller may be there again.
+            // A kept file fails once its controller is disabled, even if the controller is enabled again later.
             _ => self.read_with(name, parse),
         }
     }
