@@ -25,7 +25,7 @@ impl OpenAncestry {
         let names = [File::CpuMax.name(), CPUSET, File::MemoryMax.name(), File::MemoryHigh.name()];
         let opened =
             cgroup.ancestors().map(Dir::open).take_while(|dir| !dir.as_ref().is_err_and(is_no_cgroup));
-        let dirs = opened.map(|dir| Some(dir.ok()?.with_files_open_for_reading(&names))).collect();
+        let dirs = opened.map(|dir| Some(dir.ok()?.with_polled_files(&names))).collect();
         Self { path: cgroup.to_owned(), dirs }
     }
 }
@@ -124,7 +124,7 @@ fn limits_of(dir: &Dir, cpus: &mut u64) -> Result<Vec<CgroupLimit>, Error> {
     let quota = number(dir.read(File::CpuMax))?;
     // A cgroup that has given all its CPUs to partitions lists none.
     let count = |text: &str| (!text.trim().is_empty()).then(|| parse::cpu_count(text)).transpose();
-    let cpuset = optional(dir.read_short(CPUSET, count))?.flatten();
+    let cpuset = optional(dir.read_polled(CPUSET, count))?.flatten();
     let narrower = cpuset.filter(|count| count < cpus);
     *cpus = narrower.unwrap_or(*cpus);
     let amounts = [

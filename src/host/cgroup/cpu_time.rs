@@ -3,29 +3,21 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::open_files::{FOR_POLLING, OpenFile, read_from_start};
+use super::kept_file::KeptFile;
 use super::parse;
 
 pub struct CpuTime {
     path: PathBuf,
-    file: Option<OpenFile>,
+    file: KeptFile,
 }
 
 impl CpuTime {
     pub fn of(cgroup: &Path) -> Self {
-        Self { path: cgroup.join("cpu.stat"), file: None }
+        Self { path: cgroup.join("cpu.stat"), file: KeptFile::default() }
     }
 
     /// Returns `None` while there is no cgroup. It follows a new cgroup of the same path.
-    pub fn micros(&mut self) -> Option<u64> {
-        let read = |file: &File| read_from_start(file, |text| parse::key(text, "usage_usec")).ok()?.ok();
-        if let Some(micros) = self.file.as_deref().and_then(read) {
-            return Some(micros);
-        }
-        self.file = None;
-        let file = File::open(&self.path).ok()?;
-        let micros = read(&file);
-        self.file = FOR_POLLING.keep(file);
-        micros
+    pub fn micros(&self) -> Option<u64> {
+        self.file.poll(|| File::open(&self.path), |text| parse::key(text, "usage_usec")).ok()?.ok()
     }
 }

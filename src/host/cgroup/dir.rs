@@ -79,6 +79,10 @@ impl Dir {
         Error::Io { action: action.into(), path: self.path.join(name), cause: cause.into() }
     }
 
+    pub(super) fn malformed(&self, name: &str, why: String) -> Error {
+        Error::Malformed { path: self.path.join(name), why }
+    }
+
     pub fn child(&self, name: &str) -> Result<Self, Error> {
         let fd = openat(&self.fd, name, DIRECTORY, Mode::empty())
             .map_err(|errno| self.error("open", name, errno))?;
@@ -143,8 +147,11 @@ impl Dir {
     }
 
     pub(super) fn open_file(&self, name: &str, access: OFlag) -> Result<File, Error> {
-        let fd = openat(&self.fd, name, access | OFlag::O_CLOEXEC, Mode::empty());
-        fd.map(File::from).map_err(|errno| self.error("open", name, errno))
+        self.open_at(name, access).map_err(|cause| self.error("open", name, cause))
+    }
+
+    pub(super) fn open_at(&self, name: &str, access: OFlag) -> io::Result<File> {
+        Ok(openat(&self.fd, name, access | OFlag::O_CLOEXEC, Mode::empty())?.into())
     }
 
     pub(super) fn read_with<T>(
@@ -156,7 +163,7 @@ impl Dir {
         // `take` avoids the two system calls that `File` makes for a size hint.
         let mut file = self.open_file(name, OFlag::O_RDONLY)?.take(u64::MAX);
         file.read_to_string(&mut text).map_err(|cause| self.error("read", name, cause))?;
-        parse(&text).map_err(|why| Error::Malformed { path: self.path.join(name), why })
+        parse(&text).map_err(|why| self.malformed(name, why))
     }
 
     pub(super) fn write_text(&self, name: &str, text: &str) -> Result<(), Error> {

@@ -8,6 +8,7 @@ mod chain;
 mod cpu_time;
 mod dir;
 mod edits;
+mod kept_file;
 mod leftovers;
 mod limits;
 mod memory;
