@@ -74,11 +74,10 @@ pub fn command(config: &Config, dry_run: bool) -> StepResult {
     let owns_units = systemd::is_running()
         && (roots.iter().any(|root| systemd::is_in_workloads_unit(root)) || is_default_place);
     // Podman's service runs on for some seconds after a call, such as the removal of the root folders above.
-    if owns_units
-        && !dry_run
-        && let Err(why) = systemd::stop_podman_units()
-    {
-        steps.fail(&why);
+    if owns_units && !systemd::are_podman_units_stopped() {
+        steps.take(format_args!("stop the Podman service that resizelet has started"), || {
+            Ok(systemd::stop_podman_units()?)
+        });
     }
     if owns_units && !systemd::is_workloads_unit_stopped() {
         steps.take(format_args!("stop {}", systemd::WORKLOADS_UNIT), || {

@@ -152,6 +152,11 @@ pub(super) fn start_podman_unit(command: &[&str]) -> Result<(), Error> {
     run("systemd-run", options.map(str::to_owned).into_iter().chain(command)).map(drop)
 }
 
+pub fn are_podman_units_stopped() -> bool {
+    let listed = run("systemctl", ["list-units", "--no-legend", &format!("{PODMAN_UNIT_PREFIX}*")]);
+    listed.is_ok_and(|units| units.trim().is_empty())
+}
+
 /// A pattern that matches no unit is no error.
 pub fn stop_podman_units() -> Result<(), Error> {
     run("systemctl", ["stop", &format!("{PODMAN_UNIT_PREFIX}*")]).map(drop)
