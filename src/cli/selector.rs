@@ -64,6 +64,9 @@ impl Selector {
 
 impl Requirement {
     fn parse(term: &str, path: impl Fn(&str) -> Result<Path, Invalid>) -> Result<Self, Invalid> {
+        if term.contains('(') && !term.ends_with(')') {
+            reject!("{term:?} does not end with a closing parenthesis; a set is written as: key in (a,b)");
+        }
         let excluded = split_set(term, " notin").or(term.split_once("!="));
         let included = split_set(term, " in").or(term.split_once("==")).or(term.split_once('='));
         if let Some((key, list)) = excluded.or(included) {
@@ -115,6 +118,8 @@ mod tests {
         for bad in ["", "app in web", "a b", "app=web,"] {
             assert!(Selector::parse_labels(bad).is_err(), "{bad}");
         }
+        let unclosed = Selector::parse_labels("app in (db,web").err().unwrap().to_string();
+        assert!(unclosed.contains("closing parenthesis"), "{unclosed}");
         assert!(Selector::parse_fields("status.phse=Running").is_err());
     }
 }
