@@ -2,15 +2,16 @@
 
 use super::*;
 
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(120);
+
 /// The daemon learns in its own time that a client has gone.
 async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
-    let timeout = std::time::Duration::from_secs(120);
     let wait = async {
         while !holds().await {
             tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         }
     };
-    tokio::time::timeout(timeout, wait).await.unwrap();
+    tokio::time::timeout(TIMEOUT, wait).await.unwrap();
 }
 
 #[track_caller]
@@ -30,7 +31,7 @@ async fn a_pod_that_is_stuck_in_the_kernel_delays_no_other_pod_and_no_read() {
                 None => server.delete("a").await,
             }
         };
-        let meanwhile = async {
+        let other_calls = async {
             eventually(async || server.kernel.state().blocked > 0).await;
             assert_eq!(server.resize("b", "2 512Mi").await.outcome(), Outcome::Applied);
             server.create(definition("c", &["1 1Gi"]), "").await.unwrap();
@@ -42,7 +43,12 @@ async fn a_pod_that_is_stuck_in_the_kernel_delays_no_other_pod_and_no_read() {
             let node = client.get_node(v1::GetNodeRequest {}).await.unwrap().into_inner().node.unwrap();
             // Its room is not free yet.
             assert_eq!(node.charged.unwrap().memory_bytes, Some(2560 * MI));
+        };
+        let meanwhile = async {
+            let answered = tokio::time::timeout(TIMEOUT, other_calls).await;
+            // The runtime could not end while one of its threads is blocked.
             server.kernel.block(None);
+            answered.expect("the other calls wait for the stuck pod");
         };
         tokio::join!(stuck, meanwhile);
         assert_eq!(server.resize("c", "500m =").await.outcome(), Outcome::Applied);
