@@ -20,6 +20,10 @@ use super::auth::call_of;
 const LONG_CALLS: [&str; 6] =
     ["ListPods", "ListWaitingPods", "ListEvents", "ExportPods", "ListWorkloads", "GetHistory"];
 
+pub fn is_asked_by(request: &Request<Body>) -> bool {
+    call_of(request.uri().path()).is_some_and(|call| LONG_CALLS.contains(&call))
+}
+
 /// The thread ends when this is dropped.
 pub struct ListThread {
     runtime: Handle,
@@ -36,9 +40,6 @@ impl ListThread {
     }
 
     pub async fn call(&self, routes: Routes, request: Request<Body>) -> Result<Response<Body>, Infallible> {
-        if !call_of(request.uri().path()).is_some_and(|call| LONG_CALLS.contains(&call)) {
-            return routes.oneshot(request).await;
-        }
         // If the caller hangs up, dropping the set ends the task.
         let mut task = JoinSet::new();
         task.spawn_on(encoded_reply(routes, request), &self.runtime);

@@ -35,8 +35,8 @@ use tokio_stream::{Stream, StreamExt};
 use tonic::service::{InterceptorLayer, Routes};
 use tonic::transport::Server;
 use tower::layer::layer_fn;
-use tower::service_fn;
 use tower::util::MapRequestLayer;
+use tower::{ServiceExt, service_fn};
 
 use super::event_loop::Handle;
 use super::history::History;
@@ -90,16 +90,18 @@ pub async fn serve(
     let remote = tcp.filter_map(|accepted| accepted.map(|stream| acceptor.accept_remote(stream)).transpose());
     let connections = local.merge(remote);
     let checker = acceptor.clone();
-    let lists = Arc::new(ListThread::start()?);
+    let list_thread = Arc::new(ListThread::start()?);
     let dispatch = move |routes: Routes| {
-        let lists = Arc::clone(&lists);
+        let list_thread = Arc::clone(&list_thread);
         service_fn(move |request| {
-            let (lists, routes) = (Arc::clone(&lists), routes.clone());
+            let (list_thread, routes) = (Arc::clone(&list_thread), routes.clone());
             async move {
                 if reflection::is_asked_by(&request) {
                     reflection::call(request).await
+                } else if lists::is_asked_by(&request) {
+                    list_thread.call(routes, request).await
                 } else {
-                    lists.call(routes, request).await
+                    routes.oneshot(request).await
                 }
             }
         })

@@ -17,7 +17,7 @@ use crate::v1;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 
-struct UsageWatch {
+struct UsageStream {
     service: Service,
     uids: Arc<BTreeSet<Uid>>,
     poller: UsagePoller,
@@ -34,11 +34,11 @@ pub fn stream(
     let uids = Arc::new(request.pod_uids.iter().map(parse).collect::<Result<_, _>>()?);
     let mut timer = interval(INTERVAL);
     timer.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let watch = UsageWatch { service, uids, poller: UsagePoller::default(), timer };
+    let watch = UsageStream { service, uids, poller: UsagePoller::default(), timer };
     Ok(futures_util::stream::try_unfold(watch, async |mut watch| Ok(Some((watch.next().await?, watch)))))
 }
 
-impl UsageWatch {
+impl UsageStream {
     async fn next(&mut self) -> Result<v1::WatchUsageResponse, Status> {
         self.timer.tick().await;
         let uids = Arc::clone(&self.uids);

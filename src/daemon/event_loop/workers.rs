@@ -57,12 +57,11 @@ impl Workers {
         let tiers_moved = tiers.is_some_and(|target| self.shared.host.tiers().set_target(target));
         // Every plan brings the tiers up to date, so that they are right before its caller is answered.
         if tiers_moved && !actions.iter().any(|action| matches!(action.task, Task::Apply(_))) {
-            let shared = Arc::clone(&self.shared);
-            self.pool.spawn_blocking(move || {
+            self.pool.spawn_blocking(self.job(|shared| {
                 if let Err(error) = shared.host.tiers().sync() {
                     tracing::error!("{error}");
                 }
-            });
+            }));
         }
         for Action { pod, task } in actions {
             let cancelled = Arc::new(AtomicBool::new(false));
@@ -96,17 +95,21 @@ impl Workers {
                 _ => {}
             }
             let is_kept = is_quick_plan(&pod, &task) && std::mem::take(&mut self.may_keep_quick_plan);
-            let shared = Arc::clone(&self.shared);
-            let job = move || {
+            let job = self.job(move |shared| {
                 shared.execute(&pod, task, &cancelled, amendments);
                 drop(running);
-            };
+            });
             if is_kept {
-                self.quick_plan = Some(Box::new(job));
+                self.quick_plan = Some(job);
             } else {
                 self.pool.spawn_blocking(job);
             }
         }
+    }
+
+    fn job(&self, work: impl FnOnce(&Shared) + Send + 'static) -> Job {
+        let shared = Arc::clone(&self.shared);
+        Box::new(move || work(&shared))
     }
 
     /// With `keep`, the next quick plan gets no worker, and the caller must take it and run it.

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-/// Rates are averaged over this time. In a shorter time, the 100 ms periods of a CPU quota show as noise.
-const WINDOW: Duration = Duration::from_secs(1);
 /// A longer gap between two samples does not count as observed time. Such a gap means that the daemon was
 /// down or that the clock jumped.
 const MAX_SAMPLE_GAP: Duration = Duration::from_secs(10);
@@ -63,13 +61,14 @@ impl Sample {
 pub struct UsageWindow {
     /// The oldest sample comes first.
     samples: VecDeque<Sample>,
-    /// This is the sum of throttled periods. It decays with a half-life of [`WINDOW`].
+    /// This is the sum of throttled periods. It decays with a half-life of [`Self::LENGTH`].
     throttle_score: f64,
     has_new_cpu_limit: bool,
 }
 
 impl UsageWindow {
-    pub const LENGTH: Duration = WINDOW;
+    /// Rates are averaged over this time. In a shorter time, the 100 ms periods of a CPU quota show as noise.
+    pub const LENGTH: Duration = Duration::from_secs(1);
 
     /// Returns `None` for the first sample, and for the first after the counters or the clock went back.
     pub fn add_sample(&mut self, now: Timestamp, counters: Counters) -> Option<Load> {
@@ -83,7 +82,7 @@ impl UsageWindow {
                 return None;
             }
         };
-        while self.samples.get(1).is_some_and(|second| second.age(now) >= WINDOW) {
+        while self.samples.get(1).is_some_and(|second| second.age(now) >= Self::LENGTH) {
             self.samples.pop_front();
         }
         let oldest = *self.samples.front()?;
@@ -91,7 +90,7 @@ impl UsageWindow {
 
         let gap = previous.age(now);
         let is_observed = counters.is_running && gap <= MAX_SAMPLE_GAP;
-        let seconds = oldest.age(now).max(WINDOW).as_secs_f64();
+        let seconds = oldest.age(now).max(Self::LENGTH).as_secs_f64();
         let per_second = |before: u64, after: u64| after.saturating_sub(before) as f64 / seconds;
         Some(Load {
             observed_time: if is_observed { gap } else { Duration::ZERO },
@@ -120,7 +119,7 @@ impl UsageWindow {
         let periods = if self.has_new_cpu_limit { 0 } else { in_container.max(in_pod) };
         self.has_new_cpu_limit = false;
 
-        let windows = gap.div_duration_f64(WINDOW);
+        let windows = gap.div_duration_f64(Self::LENGTH);
         self.throttle_score = self.throttle_score * 0.5_f64.powf(windows) + periods as f64 / windows.max(1.0);
         self.throttle_score >= THROTTLED_SCORE && periods > 0
     }
