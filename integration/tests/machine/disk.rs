@@ -9,7 +9,15 @@ const FILL: &str = "cat /dev/zero >>/var/lib/resizelet/filler 2>/dev/null || tru
 const TALKER: &str = "talker -- sh -c 'head -c 1536K /dev/zero; echo the end; exec sleep infinity'";
 
 fn start_on_small_disk() -> (Ctl, Daemon) {
+    mount_small_disk();
+    start()
+}
+
+fn mount_small_disk() {
     shell("mkdir -p /var/lib/resizelet; mount -t tmpfs -o size=6M,mode=700 none /var/lib/resizelet");
+}
+
+fn start() -> (Ctl, Daemon) {
     (Ctl("timeout 120 resizectl".into()), Daemon::start("exec resizelet"))
 }
 
@@ -58,6 +66,19 @@ fn on_a_disk_that_something_else_has_filled_pods_are_resized_and_deleted() {
     assert_eq!(web.cgroup().mebibytes("memory.max"), 320);
     ctl.ok("delete pod talker");
     assert!(free_kibibytes() >= 1024);
+}
+
+#[test]
+fn a_reserve_that_did_not_fit_at_the_start_is_made_once_there_is_room() {
+    let _machine = Machine::take();
+    mount_small_disk();
+    shell("head -c 4608K /dev/zero >/var/lib/resizelet/filler");
+    let (ctl, _daemon) = start();
+    let log_bytes = || std::fs::metadata("/var/lib/resizelet/state.db-wal").unwrap().len();
+    assert!(log_bytes() < 1 << 20);
+    shell("rm /var/lib/resizelet/filler");
+    ctl.ok("create namespace first");
+    assert_eq!(log_bytes(), 2 << 20);
 }
 
 #[test]

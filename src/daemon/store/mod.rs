@@ -86,6 +86,7 @@ pub struct Store {
     files: Files,
     /// The size of the database file, which includes its reserve.
     file_bytes: u64,
+    is_log_padded: bool,
     watermark: Option<Watermark>,
     /// Whether the connection's `synchronous` pragma is `FULL`.
     is_set_to_sync: bool,
@@ -158,8 +159,6 @@ impl Store {
         {
             return Err(Error::damaged(path, "it lacks the latest changes that were stored in it"));
         }
-        // In WAL mode, `synchronous = FULL` costs one sync for each commit. `NORMAL` could lose an
-        // acknowledged commit.
         store.with_db(|db| {
             db.execute_batch("COMMIT")?;
             db.pragma_update(None, "journal_mode", "WAL")
@@ -173,8 +172,6 @@ impl Store {
         store.used_bytes()?;
         let mut store = Self { files: Files::at(path)?, watermark: Some(Watermark::open(path)), ..store };
         store.reserve_space();
-        // The store works without the padding, so a full disk must not keep it from opening.
-        let _ = store.pad_log();
         Ok((store, contents))
     }
 
@@ -205,6 +202,7 @@ impl Store {
             path: path.to_owned(),
             files: Files::default(),
             file_bytes: 0,
+            is_log_padded: false,
             watermark: None,
             is_set_to_sync: true,
             is_synced: true,
@@ -243,6 +241,7 @@ impl Store {
         self.rewrite_if_lost()?;
         let must_sync = !batch.skips_sync;
         if self.is_set_to_sync != must_sync {
+            // In WAL mode, `FULL` costs one sync for each commit. With `NORMAL`, a power cut may lose the commit.
             let level = if must_sync { "FULL" } else { "NORMAL" };
             self.with_db(|db| db.pragma_update(None, "synchronous", level))?;
             self.is_set_to_sync = must_sync;

@@ -18,6 +18,12 @@ pub const LOG_PAGES: u32 = 480;
 impl Store {
     /// The store works without its reserve, so a failure is ignored, and the next call tries again.
     pub(super) fn reserve_space(&mut self) {
+        // The database comes first, because a checkpoint needs room there before the log can be used again.
+        self.reserve_in_database();
+        self.is_log_padded = self.is_log_padded || self.pad_log().is_ok();
+    }
+
+    fn reserve_in_database(&mut self) {
         let Ok(used) = self.used_bytes() else { return };
         if used + RESERVE_BYTES / 2 <= self.file_bytes {
             return;
@@ -30,7 +36,7 @@ impl Store {
 
     /// Pads the write-ahead log with zeros, which SQLite takes for its end. Besides reserving the space, this makes
     /// each commit an overwrite, whose sync needs no commit of the file system's journal.
-    pub(super) fn pad_log(&self) -> io::Result<u64> {
+    fn pad_log(&self) -> io::Result<u64> {
         // SQLite holds no lock on the log, so closing this descriptor releases none.
         let mut log = File::options().append(true).open(file::with_suffix(&self.path, "-wal"))?;
         let missing = LOG_BYTES.saturating_sub(log.metadata()?.len());
