@@ -18,7 +18,8 @@ pub const LOG_PAGES: u32 = 480;
 impl Store {
     /// The store works without its reserve, so a failure is ignored, and the next call tries again.
     pub(super) fn reserve_space(&mut self) {
-        // The database comes first, because a checkpoint needs room there before the log can be used again.
+        // On a nearly full disk the database file gets the space first. SQLite can reuse the write-ahead log only
+        // after it has copied the log's pages into that file.
         self.reserve_in_database();
         self.is_log_padded = self.is_log_padded || self.pad_log().is_ok();
     }

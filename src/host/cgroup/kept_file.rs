@@ -17,8 +17,8 @@ pub static FOR_POLLING: LazyLock<Allowance> =
 #[derive(Debug)]
 pub struct Allowance(AtomicUsize);
 
-/// A file stays open until it fails. It does so when its cgroup is removed or its controller is disabled, and
-/// never works again.
+/// Holds one open file, and closes it when a read or a write fails. Once its cgroup is removed or its controller is
+/// disabled, an open file fails for good, even if the controller is enabled again.
 #[derive(Debug, Default)]
 pub struct KeptFile(Mutex<Option<CountedFile>>);
 
@@ -35,7 +35,8 @@ impl Drop for CountedFile {
 }
 
 impl KeptFile {
-    /// Returns `None` if the file is not open. It counts as closed meanwhile, so that no thread waits for a slow write.
+    /// Returns `None` if the file is not open. While `work` runs, other threads get `None` too, so that they do not
+    /// wait for a slow write.
     pub fn with_open<T>(&self, work: impl FnOnce(&File) -> io::Result<T>) -> Option<io::Result<T>> {
         let kept = self.lock().take()?;
         let result = work(&kept.file);
@@ -43,7 +44,7 @@ impl KeptFile {
         Some(result)
     }
 
-    /// Closes the file instead if the allowance is used up.
+    /// Keeps `file` open for later calls. If the allowance is used up, it closes the file.
     pub fn keep(&self, file: File, allowance: &'static Allowance) {
         let taken =
             allowance.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
