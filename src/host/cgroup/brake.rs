@@ -10,8 +10,7 @@ const FREEZE_FILE: &str = "cgroup.freeze";
 
 pub fn mark(dir: &Dir) -> Result<Option<Value>, Error> {
     let parse = |text: Vec<u8>| {
-        parse::value(&String::from_utf8_lossy(&text))
-            .map_err(|why| Error::Malformed { path: dir.path().join(BRAKE), why })
+        parse::value(&String::from_utf8_lossy(&text)).map_err(|why| dir.malformed(BRAKE, why))
     };
     trial_marks::read(dir, BRAKE)?.map(parse).transpose()
 }

@@ -78,7 +78,7 @@ impl Dir {
             let mut buffer = [0; 256];
             let length = events.read_at(&mut buffer, 0).map_err(|cause| self.error("read", NAME, cause))?;
             let populated = parse::key(&String::from_utf8_lossy(&buffer[..length]), "populated");
-            if populated.map_err(|why| Error::Malformed { path: self.path().join(NAME), why })? == 0 {
+            if populated.map_err(|why| self.malformed(NAME, why))? == 0 {
                 return Ok(true);
             }
             let Some(left) = timeout.checked_sub(started.elapsed()) else { return Ok(false) };

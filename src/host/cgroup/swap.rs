@@ -47,8 +47,8 @@ fn may_swap_for_another_limit(dir: &Dir) -> Result<bool, Error> {
 /// A limit that someone else has written meanwhile is left alone.
 pub fn resume(dir: &Dir) -> Result<(), Error> {
     let Some(before) = trial_marks::read(dir, ATTRIBUTE)? else { return Ok(()) };
-    let before = parse::value(&String::from_utf8_lossy(&before))
-        .map_err(|why| Error::Malformed { path: dir.path().join(ATTRIBUTE), why })?;
+    let before =
+        parse::value(&String::from_utf8_lossy(&before)).map_err(|why| dir.malformed(ATTRIBUTE, why))?;
     if optional(dir.read_with(FILE, parse::value))? == Some(NO_SWAP) {
         dir.write_text(FILE, &before.to_string())?;
     }

@@ -22,8 +22,7 @@ const ADOPTER: &str = "user.resizelet.adopted-by";
 
 pub fn trial_mark(dir: &Dir) -> Result<Option<TrialMark>, Error> {
     let parse = |text: Vec<u8>| {
-        parse::trial_mark(&String::from_utf8_lossy(&text))
-            .map_err(|why| Error::Malformed { path: dir.path().join(TRIAL), why })
+        parse::trial_mark(&String::from_utf8_lossy(&text)).map_err(|why| dir.malformed(TRIAL, why))
     };
     read(dir, TRIAL)?.map(parse).transpose()
 }
