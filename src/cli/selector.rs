@@ -64,14 +64,14 @@ impl Selector {
 
 impl Requirement {
     fn parse(term: &str, path: impl Fn(&str) -> Result<Path, Invalid>) -> Result<Self, Invalid> {
-        if term.contains('(') && !term.ends_with(')') {
-            reject!("{term:?} does not end with a closing parenthesis; a set is written as: key in (a,b)");
-        }
         let excluded = split_set(term, " notin").or(term.split_once("!="));
         let included = split_set(term, " in").or(term.split_once("==")).or(term.split_once('='));
         if let Some((key, list)) = excluded.or(included) {
             let values = list.split(',').map(|value| value.trim().to_owned()).collect();
             return Ok(Self { path: path(key.trim())?, values: Some(values), negated: excluded.is_some() });
+        }
+        if term.contains('(') && !term.ends_with(')') {
+            reject!("{term:?} does not end with a closing parenthesis; a set is written as: key in (a,b)");
         }
         let key = term.strip_prefix('!').unwrap_or(term);
         Ok(Self { path: path(key.trim())?, values: None, negated: term.starts_with('!') })
@@ -112,6 +112,7 @@ mod tests {
             ("!app", false),
             ("!other", true),
             ("other", false),
+            ("app!=a(b", true),
         ] {
             assert_eq!(Selector::parse_labels(selector).unwrap().matches(&pod), matches, "{selector}");
         }
