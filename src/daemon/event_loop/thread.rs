@@ -132,14 +132,14 @@ impl Daemon {
     }
 
     /// Takes turns until one gives a quick plan, which the caller must run.
-    fn serve(&mut self, standby: &Standby<Box<Running>>) -> ControlFlow<Result<(), Fatal>, Job> {
+    fn serve(&mut self, is_standby_ready: impl Fn() -> bool) -> ControlFlow<Result<(), Fatal>, Job> {
         let mut first = None;
         loop {
             for Queued { message, place } in first.into_iter().chain(self.inbox.try_iter()) {
                 self.places.extend(place);
                 self.event_loop.receive(message, now())?;
             }
-            self.io.workers.keep_next_quick_plan(standby.is_ready());
+            self.io.workers.keep_next_quick_plan(is_standby_ready());
             let is_log_behind = self.event_loop.has_stored_events();
             self.event_loop.turn(&mut self.io);
             if !self.event_loop.has_queued_requests() {
@@ -176,7 +176,7 @@ impl Daemon {
 /// Each of the two `node` threads runs this. One drives the daemon, and the other stands by.
 fn drive(mut own: Option<Box<Running>>, standby: &Standby<Box<Running>>) {
     while let Some(mut running) = own.or_else(|| standby.stand_by()) {
-        match running.daemon.serve(standby) {
+        match running.daemon.serve(|| standby.is_ready()) {
             ControlFlow::Continue(plan) => own = standby.leave_during(running, plan),
             ControlFlow::Break(result) => {
                 let Running { daemon, finished } = *running;
@@ -201,5 +201,46 @@ fn log(event: Event) {
         tracing::warn!(resizelet.pod = pod, resizelet.reason = %reason, "{pod} {reason}: {message}");
     } else {
         tracing::info!(resizelet.pod = pod, resizelet.reason = %reason, "{pod} {reason}: {message}");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::daemon::event_loop::{Mode, Timing, channel};
+    use crate::model::fixtures::{change, definition, key};
+    use crate::model::{Credentials, Uid};
+    use crate::node::CreateOptions;
+    use crate::sim::{FakeHost, Kernel, policy};
+
+    #[tokio::test]
+    async fn events_are_logged_even_if_every_turn_has_a_quick_plan() {
+        let dir = tempfile::tempdir().unwrap();
+        let (handle, inbox) = channel();
+        let host = Arc::new(FakeHost::new(Kernel::default(), handle.clone()));
+        let node = Node::restore(policy("cpu=4"), "boot".into(), Default::default(), now());
+        let (store, _) = Store::open(&dir.path().join("db")).unwrap();
+        let mut daemon = Daemon::new(node, store, host, inbox, tokio::runtime::Handle::current());
+
+        let serving =
+            tokio::task::spawn_blocking(move || daemon.serve(|| false).is_break().then_some(daemon));
+        for name in ["a", "b"] {
+            let creator = Credentials { uid: 0, gid: 0 };
+            let options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
+            handle.create(definition(name, &["1 1Gi"]), options, None).await.unwrap();
+        }
+        handle.stop();
+        let mut daemon = serving.await.unwrap().unwrap();
+
+        let mut kept_plans = Vec::new();
+        for name in ["a", "b"] {
+            let timing = Timing { wait: None, trial: None };
+            let resize =
+                handle.resize(key(name), change("", "2 ="), Default::default(), timing, Mode::ForReal);
+            // One poll queues the request.
+            assert!(tokio::time::timeout(std::time::Duration::ZERO, resize).await.is_err());
+            kept_plans.push(daemon.serve(|| true).continue_value().unwrap());
+            assert_eq!(daemon.event_loop.has_stored_events(), name == "a", "after the resize of {name}");
+        }
     }
 }
