@@ -1,10 +1,8 @@
 //! Reads what bounds the containers of a pod. The kernel tells nobody when a limit above a cgroup
 //! changes, so this is read for each reply, and never stored.
 
-use std::os::unix::fs::MetadataExt;
-
 use super::Host;
-use super::cgroup::ChainReader;
+use super::cgroup::{ChainReader, is_leaf};
 use super::workload::cgroup_path;
 use crate::model::{Level, LimitChain, Pod};
 
@@ -21,10 +19,8 @@ pub fn read_chains(host: &dyn Host, pod: &Pod, reader: &mut ChainReader) -> Chai
 }
 
 /// Whether [`read_chains`] takes less time than waking a thread. The files above resizelet's root are open already,
-/// so what is left is to walk the cgroups below each container. A folder with a link count of 2 has no subfolders.
+/// so what is left is to walk the cgroups below each container.
 pub fn are_chains_quick_to_read(host: &dyn Host, pod: &Pod) -> bool {
-    let is_leaf = |index| {
-        cgroup_path(host.root(), pod, Level::Container(index)).metadata().is_ok_and(|dir| dir.nlink() == 2)
-    };
-    pod.capabilities().in_cgroup_root && pod.container_indices().all(is_leaf)
+    let has_none_below = |index| is_leaf(&cgroup_path(host.root(), pod, Level::Container(index)));
+    pod.capabilities().in_cgroup_root && pod.container_indices().all(has_none_below)
 }

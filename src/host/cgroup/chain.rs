@@ -47,6 +47,17 @@ struct Inherited {
     cpus: u64,
 }
 
+impl Inherited {
+    fn above_the_top() -> Result<Self, Error> {
+        Ok(Self { limits: Vec::new(), cpus: online_cpus()? })
+    }
+
+    fn with_limits_of(mut self, child: &Dir) -> Result<Self, Error> {
+        self.limits.extend(limits_of(child, &mut self.cpus)?);
+        Ok(self)
+    }
+}
+
 impl ChainReader {
     /// Reads the chain of `cgroup`, which need not exist.
     pub fn read(&mut self, cgroup: &Path) -> Result<LimitChain, Error> {
@@ -60,10 +71,7 @@ impl ChainReader {
     /// limits are all resizelet's.
     pub fn read_in_root(&mut self, root: &OpenAncestry, cgroup: &Path) -> Result<LimitChain, Error> {
         if let Some(dirs) = root.dirs.as_ref().filter(|_| !self.ancestors.contains_key(&root.path)) {
-            let mut inherited = self.inherited_from(None)?;
-            for dir in dirs.iter().rev() {
-                inherited.limits.extend(limits_of(dir, &mut inherited.cpus)?);
-            }
+            let inherited = dirs.iter().try_rfold(Inherited::above_the_top()?, Inherited::with_limits_of)?;
             self.ancestors.insert(root.path.clone(), inherited);
         }
         let Inherited { limits: above, cpus } = self.inherited_from(Some(&root.path))?;
@@ -73,20 +81,15 @@ impl ChainReader {
     }
 
     fn inherited_from(&mut self, cgroup: Option<&Path>) -> Result<Inherited, Error> {
-        let above_the_top = || Ok(Inherited { limits: Vec::new(), cpus: online_cpus()? });
-        let Some(path) = cgroup else { return above_the_top() };
+        let Some(path) = cgroup else { return Inherited::above_the_top() };
         if let Some(known) = self.ancestors.get(path) {
             return Ok(known.clone());
         }
         let inherited = match Dir::open(path) {
-            Ok(dir) => {
-                let mut inherited = self.inherited_from(path.parent())?;
-                inherited.limits.extend(limits_of(&dir, &mut inherited.cpus)?);
-                inherited
-            }
+            Ok(dir) => self.inherited_from(path.parent())?.with_limits_of(&dir)?,
             // The slice of a stopped unit may be gone too.
             Err(error) if error.is_absent() => self.inherited_from(path.parent())?,
-            Err(error) if is_no_cgroup(&error) => above_the_top()?,
+            Err(error) if is_no_cgroup(&error) => Inherited::above_the_top()?,
             Err(error) => return Err(error),
         };
         self.ancestors.insert(path.to_owned(), inherited.clone());

@@ -13,6 +13,7 @@ use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, fstatfs};
 use rustix::fs::{XattrFlags, fgetxattr, fremovexattr, fsetxattr};
 
 use super::open_files::OpenFiles;
+use super::walk::is_link_count_of_leaf;
 use super::{Error, optional};
 
 /// Files are opened relative to the directory, so they belong to this cgroup even if another
@@ -120,8 +121,7 @@ impl Dir {
 
     pub(super) fn child_entries(&self) -> Result<Vec<fs::DirEntry>, Error> {
         let mut entries = Vec::new();
-        // Each child directory adds a link, so a leaf has two and its dozens of files need not be listed.
-        if nix::sys::stat::fstat(&self.fd).is_ok_and(|stat| stat.st_nlink == 2) {
+        if nix::sys::stat::fstat(&self.fd).is_ok_and(|stat| is_link_count_of_leaf(stat.st_nlink)) {
             return Ok(entries);
         }
         for entry in fs::read_dir(&self.path).map_err(|cause| self.error("list", "", cause))? {

@@ -46,7 +46,7 @@ pub use root::{
     state_dir_of_root,
 };
 pub use trial_marks::adopted_in;
-pub use walk::paths_below;
+pub use walk::{is_leaf, paths_below};
 
 /// The operations that a plan needs on one cgroup. Tests implement it with a fake kernel.
 pub trait Cgroup: Send + Sync {

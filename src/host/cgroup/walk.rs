@@ -6,6 +6,16 @@ use std::path::{Path, PathBuf};
 /// Whoever has a delegated cgroup can make a tree of any depth in it.
 const MAX_DEPTH: usize = 8;
 
+/// Each child directory adds a link, so a leaf is known without listing its dozens of files.
+pub(super) fn is_link_count_of_leaf(links: impl Into<u64>) -> bool {
+    links.into() == 2
+}
+
+/// Whether `cgroup` exists, and has no cgroup below it.
+pub fn is_leaf(cgroup: &Path) -> bool {
+    cgroup.metadata().is_ok_and(|dir| is_link_count_of_leaf(dir.nlink()))
+}
+
 /// Returns the cgroups below `top`. It looks inside one only if `descends` says so, and leaves out what cannot be
 /// read, since cgroups come and go meanwhile.
 pub fn paths_below(top: &Path, descends: &dyn Fn(&Path) -> bool) -> Vec<PathBuf> {
@@ -16,11 +26,7 @@ pub fn paths_below(top: &Path, descends: &dyn Fn(&Path) -> bool) -> Vec<PathBuf>
             if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 continue;
             }
-            // Each child directory adds a link, so a leaf has two and its dozens of files need not be listed.
-            if depth < MAX_DEPTH
-                && descends(&entry.path())
-                && entry.metadata().is_ok_and(|dir| dir.nlink() != 2)
-            {
+            if depth < MAX_DEPTH && descends(&entry.path()) && !is_leaf(&entry.path()) {
                 unread.push((entry.path(), depth + 1));
             }
             paths.push(entry.path());
