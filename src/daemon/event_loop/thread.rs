@@ -58,6 +58,8 @@ impl Io for DaemonIo {
     }
 
     fn commit(&mut self, batch: &Batch<'_>) -> Result<(), store::Error> {
+        // A plan from earlier in this turn, such as growth at a brake, must not wait for the disk.
+        self.workers.hand_over_quick_plan();
         match self.store.commit(batch) {
             Err(error) if error.is_disk_full() && self.discard_logs_of_deleted_pods(batch) => {
                 self.store.commit(batch)
@@ -206,22 +208,22 @@ fn log(event: Event) {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::daemon::event_loop::{Mode, Timing, channel};
+    use crate::daemon::event_loop::{Handle, Message, Mode, Timing, channel};
     use crate::model::fixtures::{change, definition, key};
     use crate::model::{Credentials, Uid};
-    use crate::node::CreateOptions;
+    use crate::node::{CreateOptions, Fact, PodFact};
     use crate::sim::{FakeHost, Kernel, policy};
 
-    #[tokio::test]
-    async fn events_are_logged_even_if_every_turn_has_a_quick_plan() {
-        let dir = tempfile::tempdir().unwrap();
+    /// The daemon has the pods `a` and `b`, and nothing drives it.
+    async fn daemon_in(dir: &std::path::Path) -> (Daemon, Handle) {
         let (handle, inbox) = channel();
         let host = Arc::new(FakeHost::new(Kernel::default(), handle.clone()));
         let node = Node::restore(policy("cpu=4"), "boot".into(), Default::default(), now());
-        let (store, _) = Store::open(&dir.path().join("db")).unwrap();
+        let (store, _) = Store::open(&dir.join("db")).unwrap();
         let mut daemon = Daemon::new(node, store, host, inbox, tokio::runtime::Handle::current());
-
         let serving =
             tokio::task::spawn_blocking(move || daemon.serve(|| false).is_break().then_some(daemon));
         for name in ["a", "b"] {
@@ -230,17 +232,44 @@ mod tests {
             handle.create(definition(name, &["1 1Gi"]), options, None).await.unwrap();
         }
         handle.stop();
-        let mut daemon = serving.await.unwrap().unwrap();
+        (serving.await.unwrap().unwrap(), handle)
+    }
 
-        let mut kept_plans = Vec::new();
+    async fn queue_resize(handle: &Handle, name: &str) {
+        let timing = Timing { wait: None, trial: None };
+        let resize = handle.resize(key(name), change("", "2 ="), Default::default(), timing, Mode::ForReal);
+        // One poll queues the request.
+        assert!(tokio::time::timeout(Duration::ZERO, resize).await.is_err());
+    }
+
+    #[tokio::test]
+    async fn events_are_logged_even_if_every_turn_has_a_quick_plan() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut daemon, handle) = daemon_in(dir.path()).await;
         for name in ["a", "b"] {
-            let timing = Timing { wait: None, trial: None };
-            let resize =
-                handle.resize(key(name), change("", "2 ="), Default::default(), timing, Mode::ForReal);
-            // One poll queues the request.
-            assert!(tokio::time::timeout(std::time::Duration::ZERO, resize).await.is_err());
-            kept_plans.push(daemon.serve(|| true).continue_value().unwrap());
+            queue_resize(&handle, name).await;
+            assert!(daemon.serve(|| true).is_continue());
             assert_eq!(daemon.event_loop.has_stored_events(), name == "a", "after the resize of {name}");
         }
+    }
+
+    #[tokio::test]
+    async fn a_quick_plan_does_not_wait_for_a_later_commit() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut daemon, handle) = daemon_in(dir.path()).await;
+        daemon.io.workers.keep_next_quick_plan(true);
+        for name in ["a", "b"] {
+            queue_resize(&handle, name).await;
+            for queued in daemon.inbox.try_iter() {
+                assert!(daemon.event_loop.receive(queued.message, now()).is_continue());
+            }
+            daemon.event_loop.turn(&mut daemon.io);
+        }
+        assert!(daemon.io.workers.take_quick_plan().is_none());
+        // The plans of both pods report from workers.
+        let is_applied =
+            |queued: &Queued| matches!(queued.message, Message::Fact(Fact::Pod(_, PodFact::Applied(_))));
+        let received = std::iter::from_fn(|| daemon.inbox.recv_timeout(Duration::from_mins(1)).ok());
+        assert!(received.filter(is_applied).nth(1).is_some());
     }
 }

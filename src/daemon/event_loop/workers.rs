@@ -121,6 +121,13 @@ impl Workers {
         self.quick_plan.take()
     }
 
+    /// Gives the kept plan to a worker after all, if there is one.
+    pub fn hand_over_quick_plan(&mut self) {
+        if let Some(job) = self.quick_plan.take() {
+            self.pool.spawn_blocking(job);
+        }
+    }
+
     pub fn cancel_plans(&self) {
         for flag in self.cancels.values() {
             flag.store(true, Ordering::Release);
