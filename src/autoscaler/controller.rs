@@ -227,14 +227,14 @@ impl Controller {
         self.spawn(async move { Event::LongTermSizesRead { uid, result: call.await } });
     }
 
-    fn handle_usage(&mut self, UsageRound { time: now, mut changed }: UsageRound) {
+    fn handle_usage(&mut self, UsageRound { time, mut changed }: UsageRound) {
         self.usage_watch.note_round();
         let mut due = Vec::new();
         for (uid, watched) in self.pods.iter_mut().filter(|(uid, _)| self.usage_watch.has(**uid)) {
-            let samples = watched.sampler.sample(&watched.pod, changed.remove(uid), now);
+            let samples = watched.sampler.sample(&watched.pod, changed.remove(uid), time);
             due.extend(samples.filter(|_| watched.is_sized_by_usage(&self.policies)));
         }
-        for Samples { end_of_idle_time, present } in due {
+        for Samples { end_of_idle_time, present: (present, now) } in due {
             if let Some((pod, time)) = end_of_idle_time {
                 self.with_scaler(&pod, time, PodScaler::record);
             }

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::pod_snapshot::PodSnapshot;
-use super::usage_watch::PodUsage;
+use super::usage_watch::{PodReading, PodUsage};
 use crate::sizing::recommendation::UsageWindow;
 
 /// With no new usage only time passes, so the decisions are this far apart.
@@ -20,7 +20,7 @@ pub struct PodSampler {
 pub struct Samples {
     /// The pod in the last round of an idle time. Without it, a burst would be averaged over that time.
     pub end_of_idle_time: Option<(PodSnapshot, Timestamp)>,
-    pub present: PodSnapshot,
+    pub present: (PodSnapshot, Timestamp),
 }
 
 impl PodSampler {
@@ -28,9 +28,10 @@ impl PodSampler {
     pub fn sample(
         &mut self,
         pod: &PodSnapshot,
-        changed: Option<PodUsage>,
-        now: Timestamp,
+        changed: Option<PodReading>,
+        round_time: Timestamp,
     ) -> Option<Samples> {
+        let now = changed.as_ref().map_or(round_time, |reading| reading.time);
         let skipped_round = self.last_round.replace(now).filter(|&round| Some(round) != self.last_sample);
         if changed.is_some() {
             self.last_change = Some(now);
@@ -42,9 +43,9 @@ impl PodSampler {
         }
         let end_of_idle_time = skipped_round.filter(|_| changed.is_some() && !self.usage.is_empty());
         let end_of_idle_time = end_of_idle_time.map(|time| (self.with_usage(pod), time));
-        self.usage.extend(changed.into_iter().flatten());
+        self.usage.extend(changed.into_iter().flat_map(|reading| reading.usage));
         self.last_sample = Some(now);
-        Some(Samples { end_of_idle_time, present: self.with_usage(pod) })
+        Some(Samples { end_of_idle_time, present: (self.with_usage(pod), now) })
     }
 
     fn with_usage(&self, pod: &PodSnapshot) -> PodSnapshot {

@@ -5,7 +5,8 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use tokio::sync::mpsc::Sender;
 use tokio::task::JoinSet;
-use tonic::Status;
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Status, Streaming};
 
 use super::client::is_transient;
 use super::long_term::HostClient;
@@ -17,10 +18,17 @@ use crate::v1;
 /// The key is a container's name. `None` stands for a container that the daemon cannot read.
 pub type PodUsage = HashMap<String, Option<v1::Usage>>;
 
+/// The containers of one pod that a round has read.
+pub struct PodReading {
+    /// In a long round, this is well after the round's own time.
+    pub time: Timestamp,
+    pub usage: PodUsage,
+}
+
 /// One of the daemon's polls. The usage of each container that is not in it is as before.
 pub struct UsageRound {
     pub time: Timestamp,
-    pub changed: HashMap<Uid, PodUsage>,
+    pub changed: HashMap<Uid, PodReading>,
 }
 
 /// Dropping it ends the stream.
@@ -40,7 +48,7 @@ impl UsageWatch {
         let mut task = JoinSet::new();
         if !pods.is_empty() {
             let request = v1::WatchUsageRequest { pod_uids: pods.iter().map(Uid::to_string).collect() };
-            task.spawn(watch_usage(client, request, events));
+            task.spawn(watch_usage(move || open_stream(client.clone(), request.clone()), events));
         }
         Self { awaits_first_round: !pods.is_empty(), pods, _task: task }
     }
@@ -60,15 +68,35 @@ impl UsageWatch {
     }
 }
 
-/// Never returns.
-async fn watch_usage(
+async fn open_stream(
     mut client: HostClient,
     request: v1::WatchUsageRequest,
+) -> Result<Streaming<v1::WatchUsageResponse>, Status> {
+    Ok(client.watch_usage(request).await?.into_inner())
+}
+
+/// Logs each outage once, and never returns.
+async fn watch_usage<Opening, Messages>(
+    mut open: impl FnMut() -> Opening,
     events: Sender<impl From<UsageRound>>,
-) {
+) where
+    Opening: Future<Output = Result<Messages, Status>>,
+    Messages: Stream<Item = Result<v1::WatchUsageResponse, Status>> + Unpin,
+{
     let mut logged = None;
     loop {
-        if let Err(status) = watch_once(&mut client, request.clone(), &events).await
+        let watched: Result<(), Status> = async {
+            let mut messages = open().await?;
+            while let Some(message) = messages.try_next().await? {
+                let round = round_of(message)?;
+                logged = None;
+                // Sending fails only while the program is exiting.
+                drop(events.send(round.into()).await);
+            }
+            Ok(())
+        }
+        .await;
+        if let Err(status) = watched
             && !is_transient(&status)
             && logged.replace(status.code()) != Some(status.code())
         {
@@ -79,23 +107,15 @@ async fn watch_usage(
     }
 }
 
-async fn watch_once(
-    client: &mut HostClient,
-    request: v1::WatchUsageRequest,
-    events: &Sender<impl From<UsageRound>>,
-) -> Result<(), Status> {
-    let mut messages = client.watch_usage(request).await?.into_inner();
-    while let Some(message) = messages.message().await? {
-        let time = proto::time(message.time).ok_or_else(|| Status::internal("a reading has no time"))?;
-        let mut round = UsageRound { time, changed: HashMap::new() };
-        for v1::ContainerUsage { pod_uid, name, usage } in message.containers {
-            let uid = pod_uid.parse().map_err(|_| Status::internal("a container has no uid"))?;
-            round.changed.entry(uid).or_default().insert(name, usage);
-        }
-        // Sending fails only while the program is exiting.
-        drop(events.send(round.into()).await);
+fn round_of(message: v1::WatchUsageResponse) -> Result<UsageRound, Status> {
+    let time_of = |time| proto::time(time).ok_or_else(|| Status::internal("a reading has no time"));
+    let mut round = UsageRound { time: time_of(message.time)?, changed: HashMap::new() };
+    for v1::ContainerUsage { pod_uid, name, usage, time } in message.containers {
+        let uid = pod_uid.parse().map_err(|_| Status::internal("a container has no uid"))?;
+        let first = PodReading { time: time_of(time)?, usage: PodUsage::new() };
+        round.changed.entry(uid).or_insert(first).usage.insert(name, usage);
     }
-    Ok(())
+    Ok(round)
 }
 
 #[cfg(test)]
@@ -111,5 +131,23 @@ mod tests {
         watch.note_round();
         let wanted: [&[u128]; 4] = [&[1, 2, 3], &[1, 2], &[1], &[1, 2, 4]];
         assert_eq!(wanted.map(|wanted| watch.is_outdated(&pods(wanted))), [false, false, true, true]);
+    }
+
+    #[tokio::test]
+    async fn each_outage_is_logged_once() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let _logging = tracing::subscriber::set_default(
+            tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish(),
+        );
+        let round = || Ok(v1::WatchUsageResponse { time: Some(Default::default()), containers: Vec::new() });
+        let refusal = || Err(Status::permission_denied("no"));
+        let mut replies = [refusal(), refusal(), round(), refusal(), round()].into_iter();
+        let open = || std::future::ready(Ok(tokio_stream::iter(replies.next())));
+        let (events, mut rounds) = tokio::sync::mpsc::channel::<UsageRound>(1);
+        tokio::select! {
+            () = watch_usage(open, events) => {}
+            _ = async { (rounds.recv().await, rounds.recv().await) } => {}
+        }
+        assert_eq!(std::fs::read_to_string(log).unwrap().matches("cannot watch").count(), 2);
     }
 }

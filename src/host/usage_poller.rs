@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use jiff::Timestamp;
+
 use super::Host;
 use super::cgroup::CpuTime;
 use super::workload::cgroup_path;
@@ -21,6 +23,7 @@ pub struct UsagePoller(HashMap<Uid, PolledPod>);
 pub struct Sample<'a> {
     pub pod: &'a Pod,
     pub container: usize,
+    pub time: Timestamp,
     /// It is `None` if the cgroup cannot be read.
     pub usage: Option<Usage>,
 }
@@ -51,10 +54,11 @@ impl UsagePoller {
             let mut polled = known.unwrap_or_else(|| PolledPod::new(host, pod));
             for (container, state) in polled.containers.iter_mut().enumerate() {
                 if state.take_due_reading(now) {
+                    let time = Timestamp::now();
                     let usage = host.workload(pod).usage(container).ok();
                     // A cgroup that is there and could not be read is tried again at the next poll.
                     state.last_reading.take_if(|last| usage.is_none() && last.cpu_micros.is_some());
-                    samples.push(Sample { pod, container, usage });
+                    samples.push(Sample { pod, container, time, usage });
                 }
             }
             self.0.insert(pod.uid, polled);

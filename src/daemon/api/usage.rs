@@ -63,10 +63,11 @@ impl UsageStream {
     }
 }
 
-fn container_usage(Sample { pod, container, usage }: Sample<'_>) -> v1::ContainerUsage {
+fn container_usage(Sample { pod, container, time, usage }: Sample<'_>) -> v1::ContainerUsage {
     v1::ContainerUsage {
         pod_uid: pod.uid.to_string(),
         name: pod.spec.containers[container].name.clone(),
         usage: usage.map(present::usage),
+        time: Some(time_to_wire(time)),
     }
 }

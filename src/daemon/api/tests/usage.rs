@@ -31,6 +31,19 @@ async fn it_has_the_chosen_pods_at_first_and_then_those_that_have_changed() {
 }
 
 #[tokio::test]
+async fn each_container_has_the_time_of_its_own_reading() {
+    let server = Server::start().await;
+    let pod_uids =
+        server.daemon.read(|node| node.pods().map(|pod| pod.uid.to_string()).collect()).await.unwrap();
+    let mut client = HostServiceClient::new(server.channel.clone());
+    let mut rounds = client.watch_usage(v1::WatchUsageRequest { pod_uids }).await.unwrap().into_inner();
+    let round = rounds.message().await.unwrap().unwrap();
+    let times = [round.time, round.containers[0].time, round.containers[1].time];
+    let [began, first, second] = times.map(|time| crate::formats::proto::time(time).unwrap());
+    assert!(began <= first && first < second, "{times:?}");
+}
+
+#[tokio::test]
 async fn a_name_in_place_of_a_uid_is_refused() {
     let server = Server::start().await;
     let request = v1::WatchUsageRequest { pod_uids: vec!["a".into()] };
