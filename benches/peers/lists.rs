@@ -36,7 +36,7 @@ pub async fn measure(run_length: RunLength) -> Result<()> {
         lists.extend(lister.await??);
     }
     let (alone, beside) = (Latency::of(&mut alone)?, Latency::of(&mut beside)?);
-    table::latency_head(&format!("A CPU resize among {pods} pods, while"), "Against none")?;
+    table::latency_head(&format!("A CPU resize among {pods} pods, while"), "Against no list")?;
     table::latency_row("no client lists them", alone, 1.0)?;
     table::latency_row("a client lists them in a loop", beside, beside.times(alone))?;
     let median = table::millis(percentile(&mut lists, 50)?);
