@@ -13,7 +13,7 @@ use super::client::{self, Client, is_transient, with_timeout};
 use super::inputs::Inputs;
 use super::long_term::{self, HostClient, LongTermSizes};
 use super::node_snapshot::NodeSnapshot;
-use super::pod_sampler::{PodSampler, Samples};
+use super::pod_sampler::{PodSampler, Sample, Samples};
 use super::pod_scaler::{Decision, PodScaler};
 use super::pod_snapshot::{PodSnapshot, PodState};
 use super::pod_watch::{WatchEvent, watch_pods};
@@ -234,11 +234,11 @@ impl Controller {
             let samples = watched.sampler.sample(&watched.pod, changed.remove(uid), time);
             due.extend(samples.filter(|_| watched.is_sized_by_usage(&self.policies)));
         }
-        for Samples { end_of_idle_time, present: (present, now) } in due {
-            if let Some((pod, time)) = end_of_idle_time {
+        for Samples { end_of_idle_time, present } in due {
+            if let Some(Sample { pod, time }) = end_of_idle_time {
                 self.with_scaler(&pod, time, PodScaler::record);
             }
-            self.reconcile(&present, now);
+            self.reconcile(&present.pod, present.time);
         }
     }
 

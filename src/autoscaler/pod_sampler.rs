@@ -17,10 +17,16 @@ pub struct PodSampler {
     last_change: Option<Timestamp>,
 }
 
+/// A pod with the usage that it had at `time`.
+pub struct Sample {
+    pub pod: PodSnapshot,
+    pub time: Timestamp,
+}
+
 pub struct Samples {
     /// The pod in the last round of an idle time. Without it, a burst would be averaged over that time.
-    pub end_of_idle_time: Option<(PodSnapshot, Timestamp)>,
-    pub present: (PodSnapshot, Timestamp),
+    pub end_of_idle_time: Option<Sample>,
+    pub present: Sample,
 }
 
 impl PodSampler {
@@ -42,13 +48,13 @@ impl PodSampler {
             return None;
         }
         let end_of_idle_time = skipped_round.filter(|_| changed.is_some() && !self.usage.is_empty());
-        let end_of_idle_time = end_of_idle_time.map(|time| (self.with_usage(pod), time));
+        let end_of_idle_time = end_of_idle_time.map(|time| self.sample_at(pod, time));
         self.usage.extend(changed.into_iter().flat_map(|reading| reading.usage));
         self.last_sample = Some(now);
-        Some(Samples { end_of_idle_time, present: (self.with_usage(pod), now) })
+        Some(Samples { end_of_idle_time, present: self.sample_at(pod, now) })
     }
 
-    fn with_usage(&self, pod: &PodSnapshot) -> PodSnapshot {
-        pod.with_usage(|container| *self.usage.get(container)?)
+    fn sample_at(&self, pod: &PodSnapshot, time: Timestamp) -> Sample {
+        Sample { pod: pod.with_usage(|container| *self.usage.get(container)?), time }
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use tokio::sync::mpsc::Sender;
 use tokio::task::JoinSet;
 use tokio_stream::{Stream, StreamExt};
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
 use super::client::is_transient;
 use super::long_term::HostClient;
@@ -20,7 +20,7 @@ pub type PodUsage = HashMap<String, Option<v1::Usage>>;
 
 /// The containers of one pod that a round has read.
 pub struct PodReading {
-    /// In a long round, this is well after the round's own time.
+    /// When the first of them was read, which can be long after the round began.
     pub time: Timestamp,
     pub usage: PodUsage,
 }
@@ -68,6 +68,11 @@ impl UsageWatch {
     }
 }
 
+/// The daemon's replies to `WatchUsage`, or those that a test makes.
+trait UsageReplies: Stream<Item = Result<v1::WatchUsageResponse, Status>> + Unpin {}
+
+impl<S: Stream<Item = Result<v1::WatchUsageResponse, Status>> + Unpin> UsageReplies for S {}
+
 async fn open_stream(
     mut client: HostClient,
     request: v1::WatchUsageRequest,
@@ -76,29 +81,15 @@ async fn open_stream(
 }
 
 /// Logs each outage once, and never returns.
-async fn watch_usage<Opening, Messages>(
+async fn watch_usage<Opening: Future<Output = Result<impl UsageReplies, Status>>>(
     mut open: impl FnMut() -> Opening,
     events: Sender<impl From<UsageRound>>,
-) where
-    Opening: Future<Output = Result<Messages, Status>>,
-    Messages: Stream<Item = Result<v1::WatchUsageResponse, Status>> + Unpin,
-{
-    let mut logged = None;
+) {
+    let mut logged_error = None;
     loop {
-        let watched: Result<(), Status> = async {
-            let mut messages = open().await?;
-            while let Some(message) = messages.try_next().await? {
-                let round = round_of(message)?;
-                logged = None;
-                // Sending fails only while the program is exiting.
-                drop(events.send(round.into()).await);
-            }
-            Ok(())
-        }
-        .await;
-        if let Err(status) = watched
+        if let Err(status) = watch_once(open(), &events, &mut logged_error).await
             && !is_transient(&status)
-            && logged.replace(status.code()) != Some(status.code())
+            && logged_error.replace(status.code()) != Some(status.code())
         {
             let why = escape_control(status.message());
             tracing::warn!("cannot watch the pods' usage, and will keep trying: {:?}: {why}", status.code());
@@ -107,13 +98,29 @@ async fn watch_usage<Opening, Messages>(
     }
 }
 
+/// Each round clears `logged_error`, so that the next outage is logged too.
+async fn watch_once(
+    opening: impl Future<Output = Result<impl UsageReplies, Status>>,
+    events: &Sender<impl From<UsageRound>>,
+    logged_error: &mut Option<Code>,
+) -> Result<(), Status> {
+    let mut messages = opening.await?;
+    while let Some(message) = messages.try_next().await? {
+        let round = round_of(message)?;
+        *logged_error = None;
+        // Sending fails only while the program is exiting.
+        drop(events.send(round.into()).await);
+    }
+    Ok(())
+}
+
 fn round_of(message: v1::WatchUsageResponse) -> Result<UsageRound, Status> {
     let time_of = |time| proto::time(time).ok_or_else(|| Status::internal("a reading has no time"));
     let mut round = UsageRound { time: time_of(message.time)?, changed: HashMap::new() };
     for v1::ContainerUsage { pod_uid, name, usage, time } in message.containers {
         let uid = pod_uid.parse().map_err(|_| Status::internal("a container has no uid"))?;
-        let first = PodReading { time: time_of(time)?, usage: PodUsage::new() };
-        round.changed.entry(uid).or_insert(first).usage.insert(name, usage);
+        let empty = PodReading { time: time_of(time)?, usage: PodUsage::new() };
+        round.changed.entry(uid).or_insert(empty).usage.insert(name, usage);
     }
     Ok(round)
 }

@@ -1,7 +1,7 @@
 //! Which rounds of the daemon's usage become samples.
 
 use super::*;
-use crate::autoscaler::pod_sampler::PodSampler;
+use crate::autoscaler::pod_sampler::{PodSampler, Sample};
 use crate::autoscaler::usage_watch::PodReading;
 use crate::sizing::recommendation::UsageWindow;
 use crate::v1;
@@ -23,7 +23,7 @@ fn an_idle_pod_is_sampled_rarely_and_a_burst_is_not_spread_over_its_idle_time() 
         let changed = usage.map(|usage| reading(now, usage));
         let Some(due) = sampler.sample(&pod, changed, now) else { continue };
         sampled_rounds.push(round);
-        for (pod, time) in due.end_of_idle_time.into_iter().chain([due.present]) {
+        for Sample { pod, time } in due.end_of_idle_time.into_iter().chain([due.present]) {
             let load = window.add_sample(time, pod.counters[0].unwrap());
             peak = peak.max(load.map_or(0.0, |load| load.millicores));
         }
@@ -42,7 +42,8 @@ fn a_steady_pod_that_is_read_late_in_a_long_round_has_no_peak() {
         let time = if round == 6 { round_time + STEP / 2 } else { round_time };
         // It uses half a core.
         let usage = v1::Usage { cpu_micros: time.as_microsecond().cast_unsigned() / 2, ..Default::default() };
-        let (pod, time) = sampler.sample(&pod, Some(reading(time, usage)), round_time).unwrap().present;
+        let Sample { pod, time } =
+            sampler.sample(&pod, Some(reading(time, usage)), round_time).unwrap().present;
         loads.extend(
             window.add_sample(time, pod.counters[0].unwrap()).map(|load| load.millicores.round().to_string()),
         );
