@@ -9,7 +9,7 @@ use crate::daemon::event_loop::now;
 use crate::daemon::store::{Batch, Store};
 use crate::model::{
     Amounts, Change, ContainerSpec, Credentials, NodePolicy, Outcome, PerResource, PodDefinition, PodKey,
-    PodSpec, PodValues, ResourceChanges, Resources, Sizing, SizingChange, Uid,
+    PodSpec, PodValues, ResourceChanges, Resources, Sizing, SizingChange,
 };
 use crate::node::{Action, CreateOptions, Fact, Node, PlanEnd, PlanReport, PodFact, Stored, Task};
 
@@ -50,8 +50,7 @@ impl BenchNode {
         };
         for key in &bench.keys {
             let creator = Credentials { uid: 0, gid: 0 };
-            let create_options =
-                CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
+            let create_options = CreateOptions::new(creator);
             bench.node.create(definition(key.clone()), create_options, now())?;
         }
         bench.settle()?;

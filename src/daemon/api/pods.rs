@@ -15,7 +15,7 @@ use crate::host::workload::{self, NewPodError};
 use crate::host::{Host, memory};
 use crate::model::{
     ADOPT_ANNOTATION, Adoption, Bound, Change, Difference, Invalid, Level, Obstacle, Outcome, Pod,
-    PodDefinition, PodKey, Recommendation, Resource, SizingChange, Uid, ceiling_text, check_trial_window,
+    PodDefinition, PodKey, Recommendation, Resource, SizingChange, ceiling_text, check_trial_window,
     parse_ceiling, reject,
 };
 use crate::node::{CreateOptions, Effect, Refusal, RequestOptions, ResizeOptions};
@@ -151,7 +151,7 @@ impl Service {
             pipe.pid = caller.visible_pid()?;
         }
         let (key, creator) = (definition.key.clone(), caller.credentials());
-        let mut options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
+        let mut options = CreateOptions::new(creator);
         if let Some(existing) = self.daemon.read(move |node| node.find(&key).ok().cloned()).await? {
             keep_spelling_of_owner(&mut definition, &existing);
             return Ok(Checked { definition, options, warning: None });
@@ -328,7 +328,7 @@ mod tests {
         let creation =
             Creation { creator: Credentials { uid: 0, gid: 0 }, request_id: None, at: Default::default() };
         let existing = Pod::new(
-            Uid::new_v4(),
+            crate::model::Uid::new_v4(),
             adopting("unit:db.service"),
             QosClass::Guaranteed,
             creation,

@@ -212,12 +212,12 @@ mod tests {
 
     use super::*;
     use crate::daemon::event_loop::{Handle, Message, Mode, Timing, channel};
+    use crate::model::Credentials;
     use crate::model::fixtures::{change, definition, key};
-    use crate::model::{Credentials, Uid};
     use crate::node::{CreateOptions, Fact, PodFact};
     use crate::sim::{FakeHost, Kernel, policy};
 
-    /// The daemon has the pods `a` and `b`, and nothing drives it.
+    /// Returns a daemon that has the pods `a` and `b`. No thread runs its loop, so the test takes each turn itself.
     async fn daemon_in(dir: &std::path::Path) -> (Daemon, Handle) {
         let (handle, inbox) = channel();
         let host = Arc::new(FakeHost::new(Kernel::default(), handle.clone()));
@@ -228,7 +228,7 @@ mod tests {
             tokio::task::spawn_blocking(move || daemon.serve(|| false).is_break().then_some(daemon));
         for name in ["a", "b"] {
             let creator = Credentials { uid: 0, gid: 0 };
-            let options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption: None };
+            let options = CreateOptions::new(creator);
             handle.create(definition(name, &["1 1Gi"]), options, None).await.unwrap();
         }
         handle.stop();

@@ -223,7 +223,7 @@ impl Rules {
         let creator = Credentials { uid: geteuid().as_raw(), gid: getegid().as_raw() };
         let checked = definition.clone();
         let adoption = self.on_host(move |host| host.check_new_pod(&checked, creator)).await??;
-        let options = CreateOptions { uid: Uid::new_v4(), creator, request_id: None, adoption };
+        let options = CreateOptions { adoption, ..CreateOptions::new(creator) };
         let created = self.daemon.store(Mode::ForReal, move |node, now| {
             // The rule may have been released while the owner was asked.
             node.catalog()

@@ -22,6 +22,13 @@ pub struct CreateOptions {
     pub adoption: Option<Adoption>,
 }
 
+impl CreateOptions {
+    /// Gives the pod a new uid, no request id and nothing to adopt.
+    pub fn new(creator: Credentials) -> Self {
+        Self { uid: Uid::new_v4(), creator, request_id: None, adoption: None }
+    }
+}
+
 /// How a new pod is answered if it has to wait for room or for a quota.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Patience {

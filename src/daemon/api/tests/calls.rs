@@ -96,12 +96,7 @@ async fn new_pods_that_wait_for_room_get_it_by_priority_then_arrival() {
     let apply_for = |(name, priority)| {
         let mut pod = definition(name, &["1 -"]);
         pod.spec.priority = priority;
-        let create_options = crate::node::CreateOptions {
-            adoption: None,
-            uid: crate::model::Uid::new_v4(),
-            creator: crate::model::Credentials { uid: 0, gid: 0 },
-            request_id: None,
-        };
+        let create_options = crate::node::CreateOptions::new(crate::model::Credentials { uid: 0, gid: 0 });
         Box::pin(server.daemon.create(pod, create_options, Some(std::time::Duration::MAX)))
     };
     let mut calls = [("leaves", 9), ("first", 0), ("second", 0), ("urgent", 5)].map(apply_for);
