@@ -121,7 +121,7 @@ impl Workers {
         self.quick_plan.take()
     }
 
-    /// Gives the kept plan to a worker after all, if there is one.
+    /// If a quick plan was kept for the caller to run, a worker runs it instead.
     pub fn hand_over_quick_plan(&mut self) {
         if let Some(job) = self.quick_plan.take() {
             self.pool.spawn_blocking(job);

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 /// Whoever has a delegated cgroup can make a tree of any depth in it.
 const MAX_DEPTH: usize = 8;
 
-/// Each child directory adds a link, so a leaf is known without listing its dozens of files.
+/// Each child directory adds a link, so a leaf is known without listing its dozens of files. The count has
+/// 64 bits on x86-64, and 32 on arm64.
 pub(super) fn is_link_count_of_leaf(links: impl Into<u64>) -> bool {
     links.into() == 2
 }
